@@ -18,18 +18,18 @@ from fanline.worker import JoinOptions, WorkerOptions
 from tests.support.emulators import aws_environment
 
 ROOT = Path(__file__).parents[1]
-OPERATIONS = (ROOT / "docs/operations.md").read_text()
+OPERATIONS = (ROOT / "docs/operations/running.md").read_text()
 
 
 @pytest.mark.parametrize(
     "page",
     [
         "README.md",
-        "docs/pipelines.md",
-        "docs/operations.md",
-        "docs/schedules.md",
-        "docs/jobs.md",
-        "docs/limits.md",
+        "docs/concepts/workers.md",
+        "docs/operations/running.md",
+        "docs/how-to/schedules.md",
+        "docs/how-to/jobs.md",
+        "docs/how-to/limits.md",
         "docs/how-to/celery.md",
     ],
 )
@@ -48,11 +48,11 @@ def test_the_python_examples_of_a_page_run_as_one_file(project, page):
 @pytest.mark.parametrize(
     ("page", "options"),
     [
-        ("pipelines", WorkerOptions),
-        ("pipelines", JoinOptions),
-        ("pipelines", Timing),
-        ("pipelines", TopicOptions),
-        ("operations", Settings),
+        ("concepts/workers", WorkerOptions),
+        ("concepts/workers", JoinOptions),
+        ("concepts/workers", Timing),
+        ("concepts/workers", TopicOptions),
+        ("operations/running", Settings),
     ],
 )
 def test_every_option_has_a_row_in_its_page(page, options):
@@ -90,7 +90,7 @@ def setting_names(kind):
 )
 def test_operations_leads_to_every_setting_of_a_section(section, kind):
     [row] = re.findall(rf"^\| `\[{section}\]`.*", OPERATIONS, re.MULTILINE)
-    pages = "".join((ROOT / "docs" / page).read_text() for page in re.findall(r"[\w/-]+\.md", row))
+    pages = "".join((ROOT / "docs/operations" / page).read_text() for page in re.findall(r"[\w/-]+\.md", row))
     as_code = r"(`|\[[\w.]*[.\]] ?|^){}(`|[.\]]| =)"  # `name`, [section.name], or name = in an example.
     assert [name for name in setting_names(kind) if not re.search(as_code.format(name), pages, re.M)] == []
 

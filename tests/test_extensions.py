@@ -1,4 +1,4 @@
-"""The example of docs/extending.md, as a package that is installed, and the mistakes that an app can make."""
+"""The example of docs/how-to/extending.md, as a package that is installed, and the mistakes that an app can make."""
 
 import os
 import re
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 
 def example(language):
     return "\n".join(
-        re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+        re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/how-to/extending.md").read_text(), re.DOTALL)
     )
 
 

@@ -28,7 +28,7 @@ MOST_MEMBERS = 1_000_000
 
 
 class Options(TypedDict, total=False):
-    """What a worker and a join both take. `docs/pipelines.md` explains each."""
+    """What a worker and a join both take. `docs/concepts/workers.md` explains each."""
 
     name: str
     to: Topic[Any] | Sequence[Topic[Any]]

@@ -7,7 +7,7 @@ import pytest
 from fanline import ConfigError, Reject
 from fanline.admin import Admin, OpenKey
 
-PAGE = (Path(__file__).parents[2] / "docs/admin.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/operations/admin.md").read_text()
 
 
 @pytest.fixture

@@ -180,6 +180,6 @@ def test_check_is_told_of_a_slow_start_and_of_a_burst_that_would_not_fit(app):
 
 
 def test_the_manuals_example_prints_what_the_manual_shows(plan):
-    manual = (Path(__file__).parents[2] / "docs/planning.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operations/planning.md").read_text()
     [(line, shown)] = re.findall(r"```console\n\$ fanline plan ((?:.*\\\n)*.*)\n([^`]*)```", manual)
     assert plan(line.replace("\\\n", "")).replace("─", "").split() == shown.replace("─", "").split()

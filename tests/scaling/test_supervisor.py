@@ -271,7 +271,7 @@ def test_an_instance_inherits_libraries_and_loads_the_app_afresh(scaled, preload
 
 
 def test_the_manuals_example_announces_a_burst_that_then_runs(project):
-    manual = (Path(__file__).parents[2] / "docs/scaling.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/concepts/scaling.md").read_text()
     (project.folder / "app.py").write_text(manual.split("```python\n")[1].split("```")[0])
     project.python("app.py")
     project.run("run", "app.py", "--until-idle")
