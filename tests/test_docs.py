@@ -90,7 +90,9 @@ def setting_names(kind):
 )
 def test_operations_leads_to_every_setting_of_a_section(section, kind):
     [row] = re.findall(rf"^\| `\[{section}\]`.*", OPERATIONS, re.MULTILINE)
-    pages = "".join((ROOT / "docs/operations" / page).read_text() for page in re.findall(r"[\w/-]+\.md", row))
+    pages = "".join(
+        (ROOT / "docs/operations" / page).read_text() for page in re.findall(r"\(([\w./-]+\.md)", row)
+    )
     as_code = r"(`|\[[\w.]*[.\]] ?|^){}(`|[.\]]| =)"  # `name`, [section.name], or name = in an example.
     assert [name for name in setting_names(kind) if not re.search(as_code.format(name), pages, re.M)] == []
 
