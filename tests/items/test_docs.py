@@ -7,7 +7,7 @@ from fanline.cli.items import items
 from tests.items.rig import key_schema
 from tests.support.emulators import ROOT
 
-PAGES = "".join((ROOT / f"docs/items/large-items{part}.md").read_text() for part in ("", "-experiment"))
+PAGES = "".join((ROOT / f"docs/items/{name}.md").read_text() for name in ("getting-started", "experiment"))
 
 
 def blocks(language):

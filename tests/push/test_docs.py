@@ -13,9 +13,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/push/push.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/push/getting-started.md"])
 def test_the_commands_of_a_page_work(newsroom, page):
-    (newsroom.folder / "subscribers.csv").write_text(blocks("docs/push/push.md", "csv")[0])
+    (newsroom.folder / "subscribers.csv").write_text(blocks("docs/push/getting-started.md", "csv")[0])
     (newsroom.folder / "app.py").write_text(blocks(page, "python")[0])
     said = ""
     for line in "".join(blocks(page, "sh")).splitlines():
@@ -29,7 +29,7 @@ def test_the_commands_of_a_page_work(newsroom, page):
 
 
 def test_every_setting_has_a_row():
-    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/push/push.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/push/getting-started.md").read_text(), re.MULTILINE)
     assert set(PushSettings.__struct_fields__) - set(rows) == {"apns", "fcm", "web", "apps"}
 
 

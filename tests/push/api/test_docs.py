@@ -14,7 +14,7 @@ from fanline.web.settings import ServerSettings
 
 PAGE, PEOPLE, MOVING_IN = (
     (Path(__file__).parents[3] / f"docs/{name}.md").read_text()
-    for name in ("push/push-api", "push/people", "how-to/moving-in")
+    for name in ("push/push-api", "push/people", "push/moving-in")
 )
 
 
