@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint chaos bench items-bench archive-bench platform constraints
+.PHONY: demo test test-all lint docs chaos bench items-bench archive-bench platform constraints
 
 demo: .venv/core
 	$(BIN)/fanline push demo
@@ -21,6 +21,9 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	scripts/biome
+
+docs: .venv/dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 chaos: .venv/dev
 	$(BIN)/python -m tests.soak --backend embedded

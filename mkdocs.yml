@@ -1,0 +1,91 @@
+site_name: Fanline
+strict: true
+use_directory_urls: false # So that site/index.html works with no server.
+hooks: [scripts/mkdocs_hooks.py]
+not_in_nav: /repository/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # The site loads nothing from any other host.
+  features: [content.code.copy, navigation.footer, search.highlight]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } # As git hosts make anchors.
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            members_order: source
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - tutorial.md
+  - How-to:
+      - how-to/celery.md
+      - how-to/django.md
+      - how-to/extending.md
+      - how-to/fastapi.md
+      - how-to/jobs.md
+      - how-to/limits.md
+      - how-to/schedules.md
+      - how-to/sentry.md
+  - Concepts:
+      - concepts/guarantees.md
+      - concepts/scaling.md
+      - concepts/workers.md
+  - Operations:
+      - operations/admin.md
+      - operations/dashboard.md
+      - operations/planning.md
+      - operations/running.md
+  - Backends:
+      - backends/aws.md
+      - backends/capacity.md
+      - backends/deploy.md
+      - backends/machines.md
+      - backends/platform.md
+      - backends/postgres.md
+  - Push:
+      - push/alerts.md
+      - push/getting-started.md
+      - push/moving-in.md
+      - push/people.md
+      - push/providers.md
+      - push/push-api.md
+      - push/sandbox.md
+  - Large items:
+      - items/experiment.md
+      - items/getting-started.md
+  - Reference:
+      - reference/api.md
+      - reference/commands.md
+      - reference/settings.md
+      - reference/admin.md
+      - reference/testing.md
+      - reference/push.md
+      - reference/items.md
+      - reference/extensions.md
+  - About:
+      - performance.md
+      - comparison.md
+      - architecture.md
