@@ -25,14 +25,13 @@ from fanline.errors import ConfigError
 from fanline.extensions import Extensions
 from fanline.settings import suggestion
 from fanline.table import Table
-from fanline.topic import Topic
+from fanline.topic import Topic, check_field
 from fanline.worker import (
     Expected,
     JoinOptions,
     ScheduleOptions,
     Worker,
     WorkerOptions,
-    check_field,
     check_name,
     declare,
 )
@@ -44,33 +43,56 @@ D = TypeVar("D", bound=Callable[[DeadMessage], Any])
 
 
 class TopicOptions(TypedDict, total=False):
-    """What `App.topic` takes."""
+    """The keyword arguments of `App.topic`. All are optional."""
 
     order_by: Selector | None
-    """A field or a function. Each worker takes the messages of one key in order, one at a time."""
+    """A field's name or a function, which gives each message a key. By default a topic is unordered.
+
+    Each worker takes the messages of one key in order, one at a time. A retry holds back the rest of its key, and a
+    dead letter lets them go. An ordered topic takes no delays or priorities, and its bursts do not take turns.
+    """
     expires: Duration | None
-    """The default for its messages."""
+    """The `expires` of each message that does not give its own. By default messages never expire."""
     existing: str | None
-    """On AWS, use this SNS topic (an ARN) or SQS queue (an ARN or URL), which is somebody else's."""
+    """On AWS, an SNS topic (its ARN) or SQS queue (its ARN or URL) made elsewhere, to use in place of a new one."""
     may_drop: bool
-    """Drop what is published while nothing subscribes, instead of refusing it."""
+    """If true, what is published while nothing subscribes is dropped. By default it raises `NoSubscriber`."""
     priorities: bool
-    """On AWS, give each of its workers a second queue, for messages with `priority="high"`."""
+    """If true, each of its workers gets a second queue on AWS, for messages with `priority="high"`.
+
+    The other backends have priorities without it. It cannot go with `order_by` or `existing`. The default is false.
+    """
 
 
 class App:
-    """Topics, the workers and joins that subscribe to them, and the store that they share.
+    """An application: its topics, the workers that subscribe to them, and the store that holds their queues.
 
-    Processes share a store if their apps have the same `name` and URL. `url` takes the place of the setting.
+    Declaring an app, a topic or a worker does no I/O, and raises `ConfigError` for a wrong name or option.
+
+    ```python
+    from fanline import App
+
+    app = App("words")
+    texts = app.topic("texts", str)
+    counts = app.topic("counts", int)
+    ```
+
+    Args:
+        name: Up to 60 ASCII letters, digits, `_` and `-`, as for topics, workers and tables. Processes share a
+            store if their apps have the same name and URL.
+        url: Where the store is: a folder, `postgresql://...` or `aws://PREFIX`. By default, the `url` setting.
     """
 
     def __init__(self, name: str, *, url: str | None = None) -> None:
         self.name = check_name("app", name)
+        """The name that the app was given."""
         self.topics: dict[str, Topic[Any]] = {}
+        """The topics declared so far, by name."""
         self.workers: dict[str, Worker] = {}
         self.existing: dict[str, str] = {}
         """The topics that were made elsewhere, by name, with their addresses."""
         self.extensions = Extensions()
+        """Where the app adds its own HTTP services, dashboard pages and burst figures."""
         self.client = Client(name, self.workers, self.existing, url)
         self._publisher = Publisher(self.client)
 
@@ -84,7 +106,14 @@ class App:
     def topic(self, name: str, kind: Any = ..., **options: Unpack[TopicOptions]) -> Topic[Any]: ...
 
     def topic(self, name: str, kind: Any = Any, **options: Unpack[TopicOptions]) -> Topic[Any]:
-        """Declare a topic. `kind` is a dataclass, a msgspec struct, a Pydantic model or a JSON type."""
+        """Declare a topic, to which you publish and workers subscribe.
+
+        Args:
+            name: The topic's name, which is unique in the app.
+            kind: The type of its messages: a dataclass, a msgspec struct, a Pydantic model, a tagged union of
+                those, or a JSON type such as `str` or `list[int]`. By default, any JSON value.
+            **options: See `TopicOptions`.
+        """
         if check_name("topic", name) in self.topics:
             raise ConfigError(f'topic "{name}" is declared twice')
         order_by, expires = options.get("order_by"), options.get("expires")
@@ -107,7 +136,22 @@ class App:
         return topic
 
     def worker(self, *topics: Topic[Any], **options: Unpack[WorkerOptions]) -> Callable[[F], F]:
-        """Give the function a queue of its own, subscribed to these topics. It stays an ordinary function."""
+        """Decorate a function to make it a worker's handler. The worker has its own queue, subscribed to `topics`.
+
+        The handler is sync or async, and takes one message. What it returns or yields is published to the topic in
+        `to=` before its message is acknowledged. If it raises, the message is retried. It can see a message twice
+        after a crash, so make its effects safe to repeat. You can still call it as an ordinary function.
+
+        ```python
+        @app.worker(texts, to=counts, deadline="90% in 2m", attempts=3)
+        def count(text: str) -> int:
+            return len(text.split())
+        ```
+
+        Args:
+            *topics: One or more topics of this app. Either all are ordered, or none is.
+            **options: See `WorkerOptions`.
+        """
         if topics and callable(topics[0]):
             raise ConfigError("@app.worker needs a topic: write @app.worker(topic)")
         return lambda handler: self._add(handler, declare(handler, topics, options))
@@ -120,7 +164,27 @@ class App:
         member: Selector | None = None,
         **options: Unpack[JoinOptions],
     ) -> Callable[[F], F]:
-        """Call the function once for each key, with all its members, in order of their names."""
+        """Decorate a function to call it once for each key, when all the messages of that key have arrived.
+
+        Those messages are the key's members. The function gets them as a list, in order of their names. Repeats and
+        the order of arrival change nothing. A key has at most 1,000,000 members.
+
+        ```python
+        copies = app.topic("copies", dict[str, str])
+
+
+        @app.join(copies, key="file", member="site", expect={"paris", "oslo"})
+        def replicated(members: list[dict[str, str]]) -> None:
+            print(members[0]["file"], "is at both sites")
+        ```
+
+        Args:
+            *topics: The topics that bring the members.
+            key: A field's name or a function, which says what a message belongs to.
+            expect: The members' names, or their count, or a function that gives either from a key's first message.
+            member: A field's name or a function, which names a member. By default its name is the message's id.
+            **options: See `JoinOptions`.
+        """
         return lambda handler: self._add(handler, declare(handler, topics, options, (key, member, expect)))
 
     def schedule(
@@ -131,9 +195,21 @@ class App:
         tz: str | ZoneInfo | None = None,
         **options: Unpack[ScheduleOptions],
     ) -> Callable[[F], F]:
-        """Call the function at each tick, with the tick's time: by a cron expression in `tz`, or `every` so long.
+        """Decorate a function to call it on a schedule. It takes one argument: the time for which the call was due.
 
-        It is a worker, whose topic has its name. Each tick is a burst.
+        A schedule is a worker, whose topic has the same name. Each tick is a burst, so it has a report.
+
+        ```python
+        @app.schedule("0 3 * * *", tz="Europe/London")
+        def nightly(at) -> None:
+            texts.publish(f"the digest for {at:%A}")
+        ```
+
+        Args:
+            cron: A cron expression. Give either this or `every`.
+            every: The time between ticks, such as `"5m"`.
+            tz: The time zone of the cron expression. By default UTC.
+            **options: See `ScheduleOptions`.
         """
 
         def add(handler: F) -> F:
@@ -153,7 +229,12 @@ class App:
         return add
 
     def job(self, worker: str | Callable[..., Any], id: str) -> Job:
-        """The message with this id, at a worker that has `result=`: its status, its result, or its cancellation."""
+        """Return a handle on one message at one worker, with which to follow it, wait for its result or cancel it.
+
+        Args:
+            worker: The handler, or the worker's name. The worker must have `result=`, or this raises `ConfigError`.
+            id: The message's id, which `publish` returned.
+        """
         if callable(worker):
             names = [name for name, each in self.workers.items() if each.handler is worker]
             worker = names[0] if len(names) == 1 else getattr(worker, "__name__", repr(worker))
@@ -164,17 +245,34 @@ class App:
         return Job(self.client, worker, id, found.result)
 
     def on_startup(self, *workers: str) -> Callable[[F], F]:
-        """Run the function in each instance, of these workers or of all, before it takes a message."""
+        """Decorate a function, sync or async, to run it in each instance before that takes its first message.
+
+        Open shared clients here. Name the workers whose instances need it, or write `@app.on_startup()` for all.
+        """
         return _hook(self.client.hooks.startup, workers)
 
     def on_shutdown(self, *workers: str) -> Callable[[F], F]:
-        """Run the function in each instance, of these workers or of all, after its last message."""
+        """Decorate a function, sync or async, to run it in each instance after its last message.
+
+        Name the workers whose instances need it, or write `@app.on_shutdown()` for all. It never runs on Lambda.
+        """
         return _hook(self.client.hooks.shutdown, workers)
 
     def around(self, function: M) -> M:
-        """Run every call of a handler inside this generator, sync or async, which takes `current()` and yields once.
+        """Decorate a generator, sync or async, to make it middleware: every call of a handler runs at its `yield`.
 
-        The handler's exception is raised at the `yield`. The first that is declared is outermost.
+        It takes the `Current` message, and runs on the handler's own thread or task. The handler's exception is
+        raised at the `yield`, and the attempt fails even if the middleware swallows it. The first middleware that
+        is declared is outermost.
+
+        ```python
+        @app.around
+        def log(message):
+            try:
+                yield
+            finally:
+                print("ended attempt", message.attempt, "of", message.id)
+        ```
         """
         inner = inspect.unwrap(function)
         if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
@@ -183,7 +281,7 @@ class App:
         return function
 
     def on_dead(self, function: D) -> D:
-        """Call the function, sync or async, with each dead letter once it is durable.
+        """Decorate a function, sync or async, to call it with a `DeadMessage` once each dead letter is stored.
 
         Its errors are logged, and a call that takes over a minute is given up.
         """
@@ -192,9 +290,21 @@ class App:
 
     @contextmanager
     def burst(self, name: str, *, started: float | None = None) -> Iterator[Burst]:
-        """What is published in this block, and all that it leads to, shares one clock and one fair share.
+        """Group what is published in a `with` block into a burst, along with everything that those messages lead
+        to.
 
-        The clock starts now. To add to an earlier burst, give its name and its `started`.
+        Deadlines are measured from the burst's start. Overlapping bursts take turns at every worker, and each has
+        its own report.
+
+        ```python
+        with app.burst("backfill"):
+            texts.publish_many(["one two", "three"])
+        ```
+
+        Args:
+            name: Up to 200 printable characters. Any other name raises `ConfigError`.
+            started: When it started, in epoch seconds. By default now. To add to an earlier burst, give its name
+                and its `started`.
         """
         if not isinstance(name, str) or not 0 < len(name) <= LONGEST_BURST_NAME or not name.isprintable():
             raise ConfigError(f"a burst's name is 1 to {LONGEST_BURST_NAME} printable characters")
@@ -209,20 +319,24 @@ class App:
             declared_burst.reset(token)
 
     def table(self, name: str) -> Table:
-        """Durable rows of the app's own, in its store."""
+        """Return the `Table` of this name, in which the app can keep rows of its own. It need not be created first."""
         return Table(
             lambda call: self.client.acall(lambda store: call(store.table)), check_name("table", name)
         )
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Finish an async call from sync code, as in `app.wait(table.get(keys))`."""
+        """Run a coroutine from sync code and return its result, as in `app.wait(table.get(keys))`."""
         return portal.wait(coroutine)
 
     def load(self) -> None:
-        """Declare whatever importing the app did not. Commands and tests call it, for a subclass to fill in."""
+        """Do nothing. A subclass overrides it to declare workers late. Commands and tests call it after the import."""
 
     def run_until_idle(self) -> None:
-        """Run every worker, in this process, until nothing is left to do."""
+        """Run every worker in this process, and return when nothing is left to do.
+
+        That is when no message is waiting, running, being retried, or due within a minute. It suits scripts. For a
+        service, use `fanline run`. It raises `KeyboardInterrupt` if a signal stops it first.
+        """
         from fanline._runtime.process.serve import run_workers
 
         self.load()
@@ -230,18 +344,18 @@ class App:
             raise KeyboardInterrupt
 
     def close(self) -> None:
-        """Drop the connection. The next call opens another, by the settings as they are then."""
+        """Close the connection to the store. The next call opens another, by the settings as they are then."""
         self._publisher.close()
         self.client.close()
 
     def find_worker(self, name: str) -> Worker:
-        """The worker of that name, or an error that suggests one."""
+        """Return the worker of that name, or raise a `ConfigError` that suggests a close one."""
         if name not in self.workers:
             raise ConfigError(f'{self.name} has no worker "{name}"{suggestion(name, self.workers)}')
         return self.workers[name]
 
     def find_topic(self, name: str) -> Topic[Any]:
-        """The topic of that name, or an error that suggests one."""
+        """Return the topic of that name, or raise a `ConfigError` that suggests a close one."""
         if name not in self.topics:
             raise ConfigError(f'{self.name} has no topic "{name}"{suggestion(name, self.topics)}')
         return self.topics[name]

@@ -38,45 +38,55 @@ _making_ids = RLock()
 
 class _Message(NamedTuple):
     id: str
+    """The message's id, which is the same on every attempt."""
     attempt: int
-    """From 1."""
+    """Which attempt this is, counting from 1."""
     burst: Burst | None
+    """The burst that it belongs to, or None."""
     topic: str
+    """The name of the topic that it was published to."""
     published: float
-    """In epoch seconds."""
+    """When it was published, in epoch seconds."""
 
 
 class Current(_Message):
-    """The message that a handler is working on: its `id`, `attempt`, `burst`, `topic` and when it was `published`."""
+    """The message that a handler is working on. `current()` returns it, and middleware is given it."""
 
     _work: _Handled
 
     @property
     def value(self) -> Any:
-        """What the handler is given for it. Middleware can read a tenant or a user from that."""
+        """The value that the handler is given. Middleware can read a tenant or a user from it."""
         return self._work.value
 
     @property
     def batch(self) -> list["Current"]:
-        """Every message of this call, which can be from different bursts."""
+        """Every message of this call. In a batch they can be from different bursts."""
         return [current(index) for index in range(len(handling.get()))]
 
     def progress(self, share: float) -> None:
-        """Say how far it has got, from 0 to 1. With `result=`, its job's status soon shows that. It never blocks."""
+        """Report how far the handler has got, from 0 to 1, or raise `ValueError` for another number.
+
+        If the worker has `result=`, the job's status soon shows it. The call never blocks.
+        """
         if not 0 <= share <= 1:
             raise ValueError(f"progress is a share from 0 to 1, and {share!r} is not")
         self._work.progress = float(share)
 
     def ack(self, connection: object, *, returning: object = NOT_GIVEN) -> None:
-        """Acknowledge it in the connection's open transaction, so that the writes in that happen exactly once.
+        """Acknowledge the message in your own open transaction, so that its writes happen exactly once.
 
-        The store must be that PostgreSQL database. A worker with `to=` or `result=` gives the value that it would
-        return as `returning`. Raises `LeaseLost`, and fails the transaction, if another instance has taken over.
+        Args:
+            connection: Your connection to the PostgreSQL database that is also the store.
+            returning: If the worker has `to=` or `result=`, the value that the handler would return.
+
+        Raises:
+            LeaseLost: Another instance has taken the message over. The transaction can no longer commit.
         """
         acknowledger.get().ack(self._work, connection, returning)
 
     async def aack(self, connection: object, *, returning: object = NOT_GIVEN) -> None:
-        """`ack`, for an async connection."""
+        """The async form of `ack`, for an async connection."""
         await acknowledger.get().aack(self._work, connection, returning)
 
     @property
@@ -86,7 +96,10 @@ class Current(_Message):
 
 
 def current(index: int = 0) -> Current:
-    """The message that this handler is working on. In a batch handler, the one at `index`."""
+    """Return the message that this handler is working on, or in a batch handler the one at `index`.
+
+    It raises `FanlineError` outside a handler.
+    """
     if not (works := handling.get()):
         raise FanlineError("fanline.current() can only be called from a handler")
     envelope, attempt = works[index].delivery.envelope, works[index].delivery.attempt

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 Duration = str | float | timedelta
+"""A length of time: seconds as a number, a `timedelta`, or text such as `"500ms"`, `"90s"`, `"1h30m"` or `"7d"`."""
 
 _UNITS = {
     name: size
@@ -57,10 +58,13 @@ class Deadline(NamedTuple):
     """A share of a burst, and the seconds in which that share should be done."""
 
     share: float
+    """The share of the burst, from 0 to 1."""
     within: float
+    """The seconds from the burst's start."""
 
     @classmethod
     def parse(cls, text: str) -> "Deadline":
+        """Read text such as `"90% in 2m"`, or raise `ValueError`."""
         match = re.fullmatch(rf"({_NUMBER}) ?% (?:with)?in (.+)", " ".join(str(text).lower().split()))
         if not match or not 0 < float(match[1]) <= 100:
             raise ValueError(f'{text!r} is not a deadline such as "90% in 2m"')

@@ -4,11 +4,11 @@ from fanline.durations import Duration, seconds
 
 
 class FanlineError(Exception):
-    """A fault that the user can mend. The command line prints it as one line, with no traceback."""
+    """The base of Fanline's errors. The command line prints one as a single line, with no traceback."""
 
 
 class ConfigError(FanlineError):
-    """A declaration or a setting is wrong."""
+    """A declaration, a setting or an argument is wrong."""
 
 
 class UsageError(ConfigError):
@@ -24,15 +24,20 @@ class NoSubscriber(MessageError):
 
 
 class LeaseLost(FanlineError):
-    """From `current().ack`: the message is no longer this handler's, so its transaction cannot be committed."""
+    """`current().ack` found that another instance has taken the message over, so the transaction cannot commit."""
 
 
 class StoreError(FanlineError):
-    """The backend refused or failed an operation."""
+    """The store refused or failed an operation, as when the disk is full or the database is down."""
 
 
 class JobError(FanlineError):
-    """A job has ended with no result. `state` says how, and `reason` why its last attempt failed."""
+    """A job has ended with no result.
+
+    Attributes:
+        state (str): How it ended: `"failed"`, `"cancelled"`, `"expired"` or `"skipped"`.
+        reason (str | None): Why its last attempt failed.
+    """
 
     def __init__(self, text: str, state: str = "failed", reason: str | None = None) -> None:
         super().__init__(f"{text}: {reason}" if reason and state == "failed" else text)
@@ -40,7 +45,12 @@ class JobError(FanlineError):
 
 
 class Retry(Exception):
-    """Raised by a handler to run its message again, after `after` or the worker's own backoff."""
+    """Raise it in a handler to have the message run again. This uses an attempt.
+
+    Args:
+        reason: The dead letter's reason, if this was the last attempt.
+        after: How long to wait, such as `"1m"`. By default the worker's backoff.
+    """
 
     after: float | None = None
 
@@ -52,14 +62,17 @@ class Retry(Exception):
 
 
 class Reject(Exception):
-    """Raised by a handler to send its message to dead letters at once."""
+    """Raise it in a handler to make the message a dead letter at once, with this reason."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
 
 
 class Postpone(Exception):
-    """Raised by a handler to have its message come back after a while. It uses no attempt, and is no failure."""
+    """Raise it in a handler to have the message come back `after` a while, such as `"1m"`.
+
+    This uses no attempt, and is no failure. Give the message `expires` to bound how long it can be postponed.
+    """
 
     def __init__(self, after: Duration) -> None:
         super().__init__(after)
@@ -67,4 +80,4 @@ class Postpone(Exception):
 
 
 class Cancelled(Exception):
-    """Raised by a handler that stops because `current().is_cancelled`. Its message is dropped."""
+    """Raise it in a handler that stops because `current().is_cancelled` is true. The message is dropped."""

@@ -21,15 +21,16 @@ H = TypeVar("H", bound=Handler)
 
 
 class ListedBurst(NamedTuple):
-    """One line of an app's own list of bursts. Times are epoch seconds."""
+    """One line of a list of bursts."""
 
     name: str
+    """The burst's name."""
     started: float
-    """As it was given to `app.burst`."""
+    """The `started` of its `Burst`, in epoch seconds."""
     listed: float
-    """What the list is sorted by. It is earlier than `started` for a burst that was scheduled."""
+    """The time by which the list is sorted. It is earlier than `started` for a burst that was scheduled."""
     title: str | None = None
-    """A search looks here, and in the name."""
+    """A title for people to read. A search looks here, and in the name."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Cause:
     seconds: float | None = None
     """About how long it held up those that it affected."""
     ongoing: bool = False
+    """Whether it is still holding the burst up."""
 
     def __str__(self) -> str:
         return f"{self.what} {self.fix}" if self.fix else self.what
@@ -57,22 +59,27 @@ class BurstFigures:
     """A burst in the app's own unit, such as recipients or bytes, where one message stands for many."""
 
     total: int
+    """How many units the burst has in all."""
     pending: int
+    """How many are still to do. What is neither done nor pending has failed."""
     curve: Sequence[tuple[float, int]]
-    """How many were done by each time, in seconds from the start, in order."""
+    """Pairs, in order, of the seconds from the start and how many were done by then."""
     deadline: Deadline | None = None
+    """What the burst is judged against. With none it has no verdict."""
     on_time: int | None = None
-    """By default it is read from the curve."""
+    """How many were done within the deadline. By default it is read from the curve."""
     judged: bool = True
     """False for a burst that gets no verdict, such as one that was called off."""
     blocked: int | None = None
-    """If the burst waits for an operator, how many of the pending do."""
+    """If the burst is waiting for an operator, how many of the pending are held up by that."""
     running: bool | None = None
-    """By default, whether any are pending."""
+    """Whether the burst is still under way. By default it is while any are pending."""
     exact: bool = True
     """False while `total` is an estimate."""
     title: str | None = None
+    """A title for people to read."""
     state: str | None = None
+    """A word for how it stands, such as "sending", which the dashboard shows."""
     causes: Sequence[Cause] = ()
     """What the app knows to have cost time. They take the place of Fanline's own, which see only messages."""
     note: str | None = None
@@ -139,11 +146,11 @@ class HttpService(NamedTuple):
 
 
 class Extensions:
-    """An app's `extensions`."""
+    """What an app adds to Fanline besides workers. Each app has one, as `app.extensions`."""
 
     def __init__(self) -> None:
         self.bursts: BurstSource | None = None
-        """Set it to count bursts in a unit of the app's own."""
+        """Set it to a `BurstSource`, to count bursts in a unit of the app's own and not in messages."""
         self.pages: dict[str, DashboardPage] = {}
         self.services: dict[str, HttpService] = {}
         self.withheld: dict[str, frozenset[str]] = {}

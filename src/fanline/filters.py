@@ -26,24 +26,24 @@ _MISSING = object()
 
 
 def prefix(text: str) -> Condition:
-    """Text that starts with this."""
+    """Match text that starts with `text`."""
     return {"prefix": text}
 
 
 def between(low: float | None = None, high: float | None = None) -> Condition:
-    """A number from `low` to `high`, both included. Leave one out for no bound."""
+    """Match a number from `low` to `high`, both included. Leave one out for no bound."""
     if low is not None and low == high:
         return {"numeric": ["=", low]}
     return {"numeric": [*([] if low is None else [">=", low]), *([] if high is None else ["<=", high])]}
 
 
 def exists(present: bool = True) -> Condition:
-    """A field that is there, and is neither null nor empty. It may hold an object, or a list of them."""
+    """Match a field that is there, and is neither null nor empty. With `present=False`, match the opposite."""
     return {"exists": present}
 
 
 def anything_but(*values: str | float | Condition) -> Condition:
-    """A field that is there, and is none of these values, or lacks this one `prefix`."""
+    """Match a field that is there and is none of these values. Given one `prefix(...)`, match text without it."""
     return {"anything-but": values[0] if len(values) == 1 else list(values)}
 
 

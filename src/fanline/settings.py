@@ -31,11 +31,16 @@ class Settings(msgspec.Struct, frozen=True):
     """The top level of the file."""
 
     url: str = STORE
-    """Where the store is. The default is beside `fanline.toml`, or with no such file in the current folder."""
+    """Where the store is: a folder for SQLite, a `postgresql://` URL, or `aws://PREFIX`.
+
+    The default is the folder `.fanline` beside `fanline.toml`, or with no such file in the current folder. With
+    `FANLINE_CONFIG` it is in the current folder, unless there is one only beside the named file. `App(name,
+    url=...)` overrides this setting.
+    """
     lease: str | float = "10s"
-    """How long a dead instance keeps its messages. A live one renews its leases."""
+    """How long a dead instance keeps its messages from the others: at least half a second. A live one renews it."""
     keep: str | float = "30d"
-    """How long reports are kept."""
+    """How long a burst's report is kept, from when the burst began."""
 
     def __post_init__(self) -> None:
         for name in ("lease", "keep"):

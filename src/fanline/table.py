@@ -20,32 +20,50 @@ class _Use(Protocol):
 
 
 class Table:
-    """Durable rows, made by `App.table`. A key is `(partition, sort)`. Sync code calls it through `App.wait`."""
+    """Durable rows of an app's own, in its store, on any backend. `App.table` makes it.
+
+    A key is a pair of texts, `(partition, sort)`, of up to 900 bytes each. The sort key cannot be empty. A value is
+    up to 350,000 bytes. A key or a value outside these limits raises `MessageError`. Each row of a call is written
+    on its own, so a call is not a transaction. The methods are async, and sync code passes them to `App.wait`:
+
+    ```python
+    from fanline import Row
+
+    shelf = app.table("shelf")
+    app.wait(shelf.put([Row("books", "emma", b"474 pages")]))
+    [row] = app.wait(shelf.get([("books", "emma")]))
+    assert row.value == b"474 pages"
+    ```
+    """
 
     def __init__(self, use: _Use, name: str) -> None:
         self._use = use
         self._prefix = f"app/{name}/"
 
     async def get(self, keys: Sequence[Key]) -> list[Row | None]:
-        """The row for each key, or None where there is none."""
+        """Return the row for each key, or None where it is absent or has expired."""
         stored = self._keys(keys)
         rows = await self._use(lambda table: table.get(stored))
         return [row and _new(Row, (key[0], *row[1:])) for key, row in zip(keys, rows, strict=True)]
 
     async def put(self, rows: Sequence[Row]) -> None:
-        """Write the rows, over any that have their keys."""
+        """Write the rows, replacing any that have the same keys."""
         stored = self._rows(rows)
         await self._use(lambda table: table.put(stored))
 
     async def put_if(self, writes: Sequence[tuple[Row, str | None]]) -> list[bool]:
-        """Write each row only if the stored one has the given version, or with None is absent."""
+        """Write each row only if the stored one has the version paired with it, and return which were written.
+
+        A version of None means that there must be no stored row.
+        """
         stored = list(zip(self._rows([row for row, _ in writes]), (v for _, v in writes), strict=True))
         return await self._use(lambda table: table.put_if(stored))
 
     async def update(self, key: Key, change: Change[T]) -> T:
-        """`change` takes the stored row, or None, and returns the row to write, or None, with a result.
+        """Read, change and write one row safely, and return the result of `change`.
 
-        It is called again if somebody else wrote meanwhile. The row is given its new version here.
+        `change` takes the stored row, or None. It returns a pair: the row to write, or None to write nothing, and a
+        result. It is called again if somebody else wrote meanwhile. The row is given its new version for you.
         """
         return await update(self, key, change)
 
@@ -60,11 +78,16 @@ class Table:
         await self._use(lambda table: table.delete_if(stored))
 
     async def scrub(self) -> None:
-        """After deleting personal data: on SQLite, empty the log, which still has the rows as they were."""
+        """On SQLite, empty the write-ahead log, which still holds deleted rows. Call it after deleting personal
+        data.
+        """
         await self._use(lambda table: table.scrub())
 
     async def add(self, amounts: Sequence[tuple[Key, int]], expires: float | None = None) -> list[int]:
-        """Add to counters, which start at zero, and return their totals."""
+        """Add each amount to the counter at its key, and return the totals.
+
+        Counters start at zero. `expires` is when they are forgotten, in epoch seconds.
+        """
         stored = list(zip(self._keys([key for key, _ in amounts]), (n for _, n in amounts), strict=True))
         return await self._use(lambda table: table.add(stored, expires))
 
@@ -76,14 +99,14 @@ class Table:
         limit: int = 1000,
         reverse: bool = False,
     ) -> list[tuple[str, bytes]]:
-        """Sort keys and values from `start` up to, not including, `end`."""
+        """Return up to `limit` pairs of sort key and value, in order, from `start` up to but not including `end`."""
         partition = self._prefix + partition
         return await self._use(lambda table: table.range(partition, start, end, limit, reverse))
 
     def pages(
         self, partition: str, start: str = "", end: str | None = None, size: int = 1000
     ) -> AsyncIterator[list[tuple[str, bytes]]]:
-        """A whole range, page by page."""
+        """Iterate over a whole range with `async for`, in lists of up to `size` pairs of sort key and value."""
         return pages(self, partition, start, end, size)
 
     def _keys(self, keys: Sequence[Key]) -> list[Key]:

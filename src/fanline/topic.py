@@ -17,6 +17,7 @@ from fanline.backends.envelope import LARGEST_BODY, Burst, Envelope, new_id
 from fanline.context import ambient_burst, ambient_id, current_worker, handling
 from fanline.durations import Duration, seconds
 from fanline.errors import MessageError, StoreError
+from fanline.settings import suggestion
 
 T = TypeVar("T")
 
@@ -42,29 +43,36 @@ class _Publisher(Protocol):
 
 
 class Timing(TypedDict, total=False):
-    """When a message is delivered, and for how long it is worth delivering."""
+    """The keyword arguments of `publish` that say when a message is delivered. All are optional."""
 
     delay: Duration
-    """Deliver it after this long."""
+    """Deliver it after this long, such as `"10m"`. By default it is delivered at once."""
     at: datetime | float
-    """When to deliver it: a datetime with a time zone, or epoch seconds."""
+    """Deliver it at this time, which is a datetime with a time zone, or epoch seconds. It cannot go with `delay`."""
     expires: Duration
-    """Drop it, even between retries, this long after it was due."""
+    """Drop it this long after it was due, even between retries or after a redrive. By default the topic's `expires`."""
     priority: Literal["high", "normal"]
-    """A high one goes ahead of those that are waiting, and so do the outputs that it leads to."""
+    """A `"high"` message goes ahead of those that are waiting, and so do its outputs. By default `"normal"`."""
 
 
 class Message(Struct, Generic[T]):
-    """A value with its topic and options. See `Topic.message`."""
+    """A value with its topic and options, as `Topic.message` makes it."""
 
     topic: "Topic[T]"
+    """The topic that it is for."""
     value: T
+    """What the handler will get."""
     id: str | None
+    """Its id, or None to have one made."""
     timing: Timing
+    """When it is delivered."""
 
 
 class Topic(Generic[T]):
-    """Carries messages of one type to every worker that subscribes. Made by `App.topic`."""
+    """A named stream of messages of one type. Each worker that subscribes gets its own copy of every message.
+
+    `App.topic` makes it. You can publish from any thread, greenlet or signal handler.
+    """
 
     def __init__(
         self,
@@ -87,18 +95,36 @@ class Topic(Generic[T]):
         return f"Topic({self.name!r}, {self.codec.name})"
 
     def message(self, value: T, *, id: str | None = None, **timing: Unpack[Timing]) -> Message[T]:
-        """For a handler to return or yield, or for `publish_many`, where a bare value is not enough."""
+        """Wrap a value with its topic and the options of `publish`, and publish nothing yet.
+
+        Return or yield the result from a handler to choose among several `to` topics, or to delay one output. It
+        can also be an item of `publish_many`.
+        """
         return Message(self, value, id, timing)
 
     def publish(
         self, value: T, *, id: str | None = None, connection: object = None, **timing: Unpack[Timing]
     ) -> str:
-        """Return the message's id, once it is durable for every subscriber.
+        """Publish one message, and return its id once it is stored for every subscriber.
 
-        Raises `MessageError` if a handler would not get this very value, or nothing subscribes to the topic.
+        ```python
+        texts.publish("at once")
+        texts.publish("in an hour, or not at all", delay="1h", expires="5m")
+        ```
 
-        On PostgreSQL, give a `connection` to the store's database (psycopg's, Django's or SQLAlchemy's, or a
-        session), and the message commits or rolls back with that connection's transaction instead.
+        Args:
+            value: A value of the topic's type, of up to 512 MiB as JSON.
+            id: Up to 500 printable characters. Equal ids on one topic are one message to reports, joins and
+                `idempotent=True`. By default it is random, or in a handler derived from the input and the content.
+            connection: On PostgreSQL, your own connection to the store's database: psycopg's, Django's or
+                SQLAlchemy's, or a session. The message then commits or rolls back with that connection's
+                transaction.
+            **timing: See `Timing`.
+
+        Raises:
+            MessageError: A handler would not get this very value, or an option is wrong. The text names the field.
+            NoSubscriber: No worker has ever been declared for the topic in this store.
+            StoreError: The store failed.
         """
         self._publisher.set_clock()
         envelope = self.seal(value, ambient_burst(), id, timing)
@@ -108,7 +134,7 @@ class Topic(Generic[T]):
     async def apublish(
         self, value: T, *, id: str | None = None, connection: object = None, **timing: Unpack[Timing]
     ) -> str:
-        """`publish`, for async code. Concurrent calls travel together."""
+        """The async form of `publish`. Concurrent calls share one commit, or on AWS one batch."""
         await self._publisher.aset_clock()
         envelope = self.seal(value, ambient_burst(), id, timing)
         await self._publisher.apublish([envelope], self._is_strict(), connection)
@@ -117,9 +143,11 @@ class Topic(Generic[T]):
     def publish_many(
         self, values: Iterable[T | Message[T]], *, connection: object = None, **timing: Unpack[Timing]
     ) -> int:
-        """Return how many. A collection is checked whole before any is published; an iterator is streamed.
+        """Publish many messages, much faster than one at a time, and return how many.
 
-        Any error, the iterator's own included, says how many were published.
+        A collection is checked whole before any of it is published. An iterator is streamed. It takes the options
+        of `publish`, except `id`: to give an item its own, wrap it with `message`. It raises what `publish` does,
+        and any error, the iterator's own included, says how many were published.
         """
         self._publisher.set_clock()
         count = 0
@@ -132,7 +160,7 @@ class Topic(Generic[T]):
     async def apublish_many(
         self, values: Iterable[T | Message[T]], *, connection: object = None, **timing: Unpack[Timing]
     ) -> int:
-        """`publish_many`, for async code."""
+        """The async form of `publish_many`."""
         await self._publisher.aset_clock()
         count = 0
         for chunk in self._chunks(values, timing):
@@ -142,11 +170,13 @@ class Topic(Generic[T]):
         return count
 
     def announce(self, count: int) -> None:
-        """Inside a burst: say how many messages it will publish here, so that instances start ahead of them."""
+        """Inside a burst, say how many messages it will publish to this topic, so that instances start ahead of
+        them.
+        """
         portal.wait(self._publisher.announce(ambient_burst(), self.name, count))
 
     async def aannounce(self, count: int) -> None:
-        """`announce`, for async code."""
+        """The async form of `announce`."""
         await self._publisher.announce(ambient_burst(), self.name, count)
 
     def seal(
@@ -262,6 +292,20 @@ class Topic(Generic[T]):
                 yield chunk
 
         return list(sealed()) if whole else sealed()
+
+
+def check_field(topic: Topic[Any], option: str, selector: object) -> None:
+    """Catch a mistyped field when it is declared, not when the first message arrives."""
+    if selector is None or callable(selector):
+        return
+    if not isinstance(selector, str):
+        raise ValueError(f"{option} should be a field's name or a function")
+    kind, fields = topic.codec.kind, topic.codec.fields()
+    attributes = (*dir(kind), *getattr(kind, "__annotations__", ()))
+    if fields and selector not in fields and selector not in attributes:
+        raise ValueError(
+            f'{option}: {topic.codec.name} has no field "{selector}"{suggestion(selector, fields)}'
+        )
 
 
 def _so_far(published: int) -> str:

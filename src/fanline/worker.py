@@ -19,7 +19,7 @@ from fanline.durations import Deadline, Duration, per_second, seconds
 from fanline.errors import ConfigError
 from fanline.fleets import Fleet
 from fanline.settings import suggestion
-from fanline.topic import Topic
+from fanline.topic import Topic, check_field
 
 V = TypeVar("V")
 
@@ -28,52 +28,83 @@ MOST_MEMBERS = 1_000_000
 
 
 class Options(TypedDict, total=False):
-    """What a worker and a join both take. `docs/concepts/workers.md` explains each."""
+    """The keyword arguments that workers, joins and schedules all take. All are optional."""
 
     name: str
+    """The name of the worker and of its queue. By default the function's name."""
     to: Topic[Any] | Sequence[Topic[Any]]
+    """The topic for what the handler returns or yields. With a list of them, each output is a `topic.message(...)`."""
     where: Mapping[str, Any]
+    """A filter on the message's fields, such as `{"site": "warm"}`. By default the worker gets every message."""
     deadline: str
+    """The share of a burst to finish, and by when, such as `"90% in 2m"`. It drives scaling and reports."""
     scale: tuple[int, int]
+    """The fewest and the most instances. By default from 0 to the machine's cores, or `(0, 1)` for a schedule."""
     concurrency: int
+    """The calls at once in each instance. By default 1 for a sync handler, which runs in threads, and 16 for async."""
     attempts: int | None
+    """The tries before a message is a dead letter: by default 5, or None for no limit. An outage uses none."""
     backoff: Duration
+    """The wait before the first retry, by default `"1s"`. It doubles each time, and jitter takes off up to half."""
     max_backoff: Duration
+    """Where the doubling stops. By default `"5m"`, or `backoff` if that is longer."""
     rate: str
+    """The most messages that start, across all instances, such as `"100/s"` or `"30/5m"`. By default no limit."""
     remember: Duration
+    """How long idempotency keys, and a join's finished keys, are kept. By default `"7d"`."""
     retry_on: type[BaseException] | Sequence[type[BaseException]]
+    """The exceptions that are worth a retry, by default all. Any other makes a dead letter at once."""
     max_messages: int
+    """Replace an instance after this many messages, counted in whole batches. By default never."""
     max_memory: int | str
+    """Replace an instance once it uses more than this, in bytes or such as `"500MB"`. By default never."""
     fleet: Fleet
+    """What runs the worker on AWS: `Lambda(...)` or `Ecs(...)`. With none, a deployment makes only its queues."""
 
 
 class ScheduleOptions(Options, total=False):
-    """What `App.schedule` takes."""
+    """The keyword arguments of `App.schedule`, besides the shared `Options`."""
 
     timeout: Duration
+    """Interrupt a call after this long, which fails the attempt. By default no limit."""
     result: Duration
+    """Keep what each run returns for this long, as a job. By default nothing is kept."""
     concurrency_limit: int | None
+    """The most runs at once, by default 1. To let runs overlap, give None, and enough `concurrency` or `scale`."""
 
 
 class WorkerOptions(Options, total=False):
-    """What `App.worker` takes."""
+    """The keyword arguments of `App.worker`, besides the shared `Options`."""
 
     timeout: Duration
+    """Interrupt a call after this long, which fails the attempt. By default no limit."""
     batch: int
+    """Give the handler a list of up to this many. It returns None, or for each one None, an output or an exception."""
     window: Duration
+    """How long a batch waits to fill. By default it does not wait. It needs `batch`."""
     idempotent: bool | Selector
+    """Skip a message whose key has already succeeded. Give a field or a function, or True for the message's id."""
     result: Duration
+    """Keep each message's status and return value for this long, for `App.job`. By default nothing is kept."""
     rate_by: Selector
+    """A field's name or a function that gives a key. `rate` then applies to each key separately."""
     concurrency_by: Selector
+    """A field's name or a function that gives a key. `concurrency_limit` then applies to each key, and defaults to
+    1.
+    """
     concurrency_limit: int | None
+    """The most calls at once across all instances. By default no limit. It cannot go with `batch`."""
 
 
 class JoinOptions(Options, total=False):
-    """What `App.join` takes."""
+    """The keyword arguments of `App.join`, besides the shared `Options`."""
 
     timeout: Duration
+    """How long a key waits for its members, from when the first is taken in. By default `"24h"`."""
     on_timeout: Callable[[list[Any], Any], Any]
+    """Called as `f(arrived, missing)` in the handler's place when a key times out. By default that is a dead letter."""
     handler_timeout: Duration
+    """Interrupt a call of the handler after this long, which fails the attempt. By default no limit."""
 
 
 class Retries(NamedTuple):
@@ -258,20 +289,6 @@ def expected(expect: object) -> list[str] | int:
     elif type(expect) is int and 0 < expect <= MOST_MEMBERS:
         return expect
     raise ValueError(f"expect should be a set of names, or a count, from 1 to {MOST_MEMBERS:,}")
-
-
-def check_field(topic: Topic[Any], option: str, selector: object) -> None:
-    """Catch a mistyped field when it is declared, not when the first message arrives."""
-    if selector is None or callable(selector):
-        return
-    if not isinstance(selector, str):
-        raise ValueError(f"{option} should be a field's name or a function")
-    kind, fields = topic.codec.kind, topic.codec.fields()
-    attributes = (*dir(kind), *getattr(kind, "__annotations__", ()))
-    if fields and selector not in fields and selector not in attributes:
-        raise ValueError(
-            f'{option}: {topic.codec.name} has no field "{selector}"{suggestion(selector, fields)}'
-        )
 
 
 def _check_together(worker: Worker) -> None:

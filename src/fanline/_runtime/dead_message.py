@@ -9,23 +9,35 @@ from fanline.backends.ports import DeadLetter
 
 
 class DeadMessage(msgspec.Struct, kw_only=True):
-    """A dead letter, as `@app.on_dead` and `fanline.admin` give it. Times are epoch seconds."""
+    """A dead letter: a message that was rejected, ran out of attempts, or could not be read.
+
+    `App.on_dead` and `fanline.admin` give you these.
+    """
 
     id: str
+    """The message's id."""
     worker: str
+    """The name of the worker that gave up on it."""
     topic: str | None
-    """None if the message could not be read."""
+    """The name of its topic, or None if the message could not be read."""
     burst: str | None
+    """The name of its burst, or None."""
     burst_started: float | None
+    """When that burst started, in epoch seconds."""
     attempts: int
+    """How many attempts it had."""
     died: float
+    """When it became a dead letter, in epoch seconds."""
     reason: str
+    """Why it did. For an exception, this includes its text."""
     traceback: str
+    """The traceback of its last failure, or empty if there was none."""
     size: int
+    """The size of its body, in bytes."""
     body: bytes | None
-    """JSON, as it was published. None for a big payload that was not fetched, or is missing."""
+    """Its JSON, as it was published. None for a big payload that was not fetched, or is missing."""
     ref: str = ""
-    """From `fanline.admin`: it tells this letter from the worker's others, even from one with the same id."""
+    """What tells it from the worker's other dead letters, even one with the same id. Only `fanline.admin` sets it."""
 
     @classmethod
     def of(cls, worker: str, letter: DeadLetter, body: bytes | None) -> Self:

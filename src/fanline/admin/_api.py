@@ -22,10 +22,19 @@ LARGEST_BODY = 2**20
 
 
 class Admin:
-    """Inspects and mends an app's store. It runs no workers, and making one does no I/O.
+    """Inspects and mends an app's store, as the `fanline` commands and the dashboard do. It runs no workers.
 
-    Each method has an async form, whose name begins with `a`, for any event loop. All raise `ConfigError` for a
-    wrong argument, and `StoreError` if the store fails.
+    Each method has an async form, whose name begins with `a`, as in `astatus`. All raise `ConfigError` for a wrong
+    argument, and `StoreError` if the store fails. Making an `Admin` does no I/O.
+
+    ```python
+    from fanline.admin import Admin
+
+    admin = Admin(app)
+    for queue in admin.status():
+        print(queue.worker, queue.waiting, queue.dead)
+    admin.redrive(error="timeout", since="2h")
+    ```
     """
 
     def __init__(self, app: App) -> None:
@@ -33,10 +42,12 @@ class Admin:
         self._depths = _status.QuickDepths(app)
 
     def status(self, *, quick: bool = False) -> list[QueueStatus]:
-        """Return every queue of the store: the app's workers as they were declared, and then any others.
+        """Return the status of every queue: the app's workers in the order declared, and then any others in the
+        store.
 
-        `quick` is for asking every few seconds. A long queue's count then lags, and open keys are not counted.
-        A queue that appears after the first quick status is taken for newer code's, and not for a leftover.
+        To poll every few seconds, keep one `Admin` and pass `quick=True`. A long queue's count then lags, and
+        joins' open keys are not counted. A queue that appears after the first quick status is taken to belong to
+        newer code, and is not reported as left over.
         """
         return self._app.wait(self.astatus(quick=quick))
 
@@ -45,7 +56,7 @@ class Admin:
         return await self._client.acall(lambda store: _status.read(store, self._depths if quick else None))
 
     def warnings(self) -> list[str]:
-        """Return what the store says of itself, such as which transaction keeps PostgreSQL from reusing space."""
+        """Return the store's own warnings, such as that a long transaction keeps PostgreSQL from reusing space."""
         return self._app.wait(self.awarnings())
 
     async def awarnings(self) -> list[str]:
@@ -53,7 +64,7 @@ class Admin:
         return await self._client.acall(lambda store: store.warnings())
 
     def reports(self, *, last: int = 20, burst: str | None = None) -> list[Report]:
-        """Return a report for each worker in each of the `last` bursts, oldest first, or in those named `burst`."""
+        """Return a report for each worker in each of the `last` bursts, oldest first. `burst` selects them by name."""
         return self._app.wait(self.areports(last=last, burst=burst))
 
     async def areports(self, *, last: int = 20, burst: str | None = None) -> list[Report]:
@@ -64,7 +75,10 @@ class Admin:
     def dead_letters(
         self, *, limit: int = MOST_LISTED, largest_body: int = LARGEST_BODY, **selection: Unpack[Selection]
     ) -> list[DeadMessage]:
-        """Return up to `limit` dead letters, each with its body unless that has over `largest_body` bytes."""
+        """Return up to `limit` dead letters that match the `Selection`, by default 1,000.
+
+        Each has its body, unless that is over `largest_body` bytes, by default 1 MiB.
+        """
         return self._app.wait(self.adead_letters(limit=limit, largest_body=largest_body, **selection))
 
     async def adead_letters(
@@ -79,7 +93,9 @@ class Admin:
     def dead_page(
         self, *, limit: int = PAGE, largest_body: int = LARGEST_BODY, **selection: Unpack[Selection]
     ) -> Page[DeadMessage]:
-        """Return a page of one `worker`'s dead letters, oldest first."""
+        """Return a page of the dead letters of one `worker`, which is required, oldest first. By default it holds
+        50.
+        """
         return self._app.wait(self.adead_page(limit=limit, largest_body=largest_body, **selection))
 
     async def adead_page(
@@ -100,7 +116,7 @@ class Admin:
         return await self._client.acall(lambda store: _dead_letters.groups(store, worker))
 
     def dead_count(self, **selection: Unpack[Selection]) -> int:
-        """Return how many dead letters match."""
+        """Return how many dead letters match the `Selection`."""
         return self._app.wait(self.adead_count(**selection))
 
     async def adead_count(self, **selection: Unpack[Selection]) -> int:
@@ -108,7 +124,10 @@ class Admin:
         return await self._client.acall(lambda store: _dead_letters.count(store, selection))
 
     def dead_refs(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> set[tuple[str, str]]:
-        """Return each dead letter's worker and `ref`. Pass them as `among`, to act on just those that were seen."""
+        """Return the worker and `ref` of each dead letter that matches.
+
+        Pass the result to `redrive` or `purge` as `among`, to leave alone any that died after you looked.
+        """
         return self._app.wait(self.adead_refs(limit=limit, **selection))
 
     async def adead_refs(
@@ -145,9 +164,14 @@ class Admin:
         after: str = "",
         limit: int = PAGE,
     ) -> Page[OpenKey]:
-        """Return the keys that are waiting for members: join by join, nearest to timing out first.
+        """Return a page of the keys that are waiting for members: join by join, nearest to timing out first.
 
-        `search` is text in the key, and `burst` names the burst of its first member.
+        Args:
+            worker: Only this join's keys.
+            search: Only keys that contain this text.
+            burst: Only keys whose first member was in the burst of this name.
+            after: The `next` of the previous page.
+            limit: The most keys in the page, by default 50.
         """
         return self._app.wait(
             self.aopen_joins(worker=worker, search=search, burst=burst, after=after, limit=limit)
@@ -167,7 +191,7 @@ class Admin:
         return await self._client.acall(lambda store: _joins.read(store, worker, search, burst, after, limit))
 
     def bursts(self, *, search: str = "", after: str = "", limit: int = PAGE) -> Page[ListedBurst]:
-        """Return the bursts, newest first. `search` is text in the name, or in the title that an app gives it."""
+        """Return a page of bursts, newest first. `search` is text in the name, or in the title that an app gives it."""
         return self._app.wait(self.abursts(search=search, after=after, limit=limit))
 
     async def abursts(self, *, search: str = "", after: str = "", limit: int = PAGE) -> Page[ListedBurst]:
@@ -178,7 +202,10 @@ class Admin:
     def jobs(
         self, worker: str, *, state: str | None = None, search: str = "", after: str = "", limit: int = PAGE
     ) -> Page[ListedJob]:
-        """Return the jobs that a worker with `result=` has taken, latest first. `search` is text in the id."""
+        """Return a page of the jobs that a worker with `result=` has taken, latest change first.
+
+        `state` selects one state, such as `"running"` or `"failed"`. `search` is text in the id.
+        """
         return self._app.wait(self.ajobs(worker, state=state, search=search, after=after, limit=limit))
 
     async def ajobs(
@@ -189,9 +216,11 @@ class Admin:
         return await self._client.acall(lambda store: _jobs.read(store, worker, state, search, after, limit))
 
     def unsubscribe(self, queue: str) -> list[Subscription]:
-        """End the queue's subscriptions that this app does not declare, and return them. It keeps its messages.
+        """End the queue's subscriptions that this app does not declare, and return them. The queue keeps its
+        messages.
 
-        If the app has no such worker, that is all of them, and it is refused while another process works the queue.
+        If the app has no such worker, all of them end, and the call is refused while another process works the
+        queue. On AWS it is always refused, since `fanline deploy` ends old subscriptions.
         """
         return self._app.wait(self.aunsubscribe(queue))
 
@@ -200,7 +229,10 @@ class Admin:
         return await self._client.acall(lambda store: _queues.unsubscribe(store, queue))
 
     def move(self, queue: str, *, to: str) -> int:
-        """Remove a queue that nobody works, giving the worker `to` its messages and dead letters. Return how many."""
+        """Remove a queue that has no worker, and give its messages and dead letters to the worker `to`.
+
+        It returns how many. Use it after you rename a worker. It is refused while any process works the queue.
+        """
         return self._app.wait(self.amove(queue, to=to))
 
     async def amove(self, queue: str, *, to: str) -> int:
@@ -209,7 +241,10 @@ class Admin:
         return await self._client.acall(lambda store: _queues.remove(store, queue, into))
 
     def drop(self, queue: str) -> int:
-        """Remove a queue that nobody works, deleting its messages and dead letters for good. Return how many."""
+        """Remove a queue that has no worker, and delete its messages and dead letters for good.
+
+        It returns how many. It is refused while any process works the queue.
+        """
         return self._app.wait(self.adrop(queue))
 
     async def adrop(self, queue: str) -> int:

@@ -37,25 +37,26 @@ _Act = Callable[[str, list[DeadLetter]], Awaitable[object]]
 
 
 class Selection(TypedDict, total=False):
-    """Which dead letters. Every part that is given, and is not None, has to match."""
+    """The keyword arguments that choose dead letters. All that are given, and are not None, have to match."""
 
     worker: str | None
+    """The name of their worker."""
     ids: Collection[str] | None
     """Whole ids, or eight or more of their first characters. An empty collection matches nothing."""
     error: str | None
-    """Text in the reason, in either case."""
+    """Text in the reason. Letter case does not matter."""
     group: str | None
     """The `id` of an `ErrorGroup`."""
     search: str | None
-    """Text in the id, the reason or a body of up to 200 KB, in the same case."""
+    """Text in the id, the reason or a body of up to 200 KB. Letter case matters."""
     burst: WhichBurst | None
-    """A name, or a name and a start, for just one of the bursts that have had that name."""
+    """Their burst's name, or `(name, started)` for just one of the bursts that have had that name."""
     after: str | None
     """The `next` of a page: those that are listed after it."""
     until: float | None
-    """It had died by this time, in epoch seconds."""
+    """Those that had died by this time, in epoch seconds."""
     since: Duration | None
-    """It died within this long."""
+    """Those that died within this long, such as `"2h"`."""
     among: Collection[tuple[str, str]] | None
     """Pairs of a worker and a letter's `ref`, as from `Admin.dead_refs`."""
 
@@ -64,9 +65,11 @@ class ErrorGroup(Struct):
     """The dead letters of one worker whose reasons differ only in numbers, ids, addresses and paths."""
 
     id: str
+    """Pass it as `group=` to select these dead letters."""
     pattern: str
     """The reason's first line, with "…" for what differs."""
     count: int
+    """How many dead letters it has."""
     example: str
     """One letter's reason."""
 
@@ -79,7 +82,7 @@ class ErrorGroups(Struct):
     total: int
     """The letters that were counted, in these groups and in smaller ones."""
     is_partial: bool
-    """The store cannot be searched, and only its first 1,000 letters were counted."""
+    """True if the store cannot be searched, as on AWS, and only its first 1,000 letters were counted."""
 
 
 async def read(store: Store, selection: Selection, limit: int, largest_body: int) -> list[DeadMessage]:

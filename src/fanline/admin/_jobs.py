@@ -12,9 +12,10 @@ from fanline.settings import suggestion
 
 
 class ListedJob(JobStatus, kw_only=True):
-    """A job's id, and how it stands."""
+    """A job in a list: its `id`, and all the fields of a `fanline.JobStatus`."""
 
     id: str
+    """The id of its message."""
 
 
 async def read(

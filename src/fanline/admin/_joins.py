@@ -30,20 +30,24 @@ class OpenKey(Struct):
     """A key of a join that is waiting for members."""
 
     worker: str
+    """The join's name."""
     key: str
+    """The key, as text."""
     due: float
     """When it times out, in epoch seconds."""
     expected: int
+    """How many members it needs."""
     arrived: int
+    """How many it has."""
     missing: list[str]
-    """Their names. It is empty if the join expects a count."""
+    """The names of the members that have not arrived. It is empty if the join expects a count."""
     members: list[str]
     """The names of those that have arrived, in that order, or their ids if the join has no `member`.
 
     A page reads 20,000 members in all. A key that has more than its share has neither list: ask for it alone.
     """
     burst: str | None = None
-    """That of its first member."""
+    """The name of its first member's burst."""
 
 
 async def read(

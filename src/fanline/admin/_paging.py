@@ -24,13 +24,14 @@ WhichBurst = str | tuple[str, float]
 
 
 class Page(Struct, Generic[T]):
-    """Part of a list."""
+    """One page of a list."""
 
     items: list[T]
+    """What is on this page."""
     next: str | None
     """Pass it as `after`, with the same filters, for the following page. None on the last."""
     is_partial: bool = False
-    """The store cannot be searched, and only part of it was read, so more may match than these pages hold."""
+    """True if the store cannot be searched and only part of it was read, so more may match than these pages hold."""
 
 
 async def first_page(found: AsyncGenerator[tuple[str, T], None], limit: int) -> Page[T]:

@@ -17,40 +17,52 @@ from fanline.extensions import Cause
 
 
 class Report(Struct):
-    """One burst at one worker. `done`, `dead`, `expired` and `pending` add up to `messages`.
+    """How one burst went at one worker.
 
-    Those count what has reached the worker. The verdict is about the whole burst, so it also counts what has not.
+    `done`, `dead`, `expired` and `pending` add up to `messages`, and count what has reached the worker. The verdict
+    is about the whole burst, so it also counts what died or still waits at earlier workers.
     """
 
     burst: str | None
-    """None for an hour of the messages outside any burst."""
+    """The burst's name, or None for an hour of the messages that are outside any burst."""
     started: float
+    """When the burst started, in epoch seconds."""
     worker: str
-    """A join has a second report, as "NAME (members)", for taking in its members."""
+    """The worker's name. A join has a second report, as "NAME (members)", for taking in its members."""
     messages: int
+    """How many messages have reached the worker. Each counts once, however often it was tried."""
     done: int
+    """How many succeeded."""
     dead: int
+    """How many are dead letters."""
     expired: int
+    """How many were dropped because they had expired."""
     pending: int
+    """How many are waiting, running or being retried."""
     deadline: str | None
+    """The worker's deadline, such as "90% in 2m", or None."""
     within_deadline: int | None
     """How many were done in time. A join's key that timed out is not among them."""
     verdict: str | None
     """`met`, `missed`, or `open` while either is possible. None without a deadline."""
     p50_ms: int | None
+    """The milliseconds from the burst's start by which half of `done` had succeeded. None if none has."""
     p90_ms: int | None
+    """The same for 90% of them."""
     p99_ms: int | None
+    """The same for 99% of them."""
     duration_ms: int | None
+    """The same for all of them."""
     lost_upstream: int
-    """About how many more it would have had, but for what died, expired or timed out before it."""
+    """About how many more messages would have come, but for what died, expired or timed out at earlier workers."""
     pending_upstream: int
-    """About how many more will come of what waits before it: in a queue, a retry, a delay or an open key."""
+    """About how many more will come from what still waits at earlier workers."""
     on_time_share: float | None
-    """From 0 to 1, of the whole burst. It is what the deadline's share is compared with."""
+    """The share of the whole burst that was on time, from 0 to 1. The verdict compares it with the deadline's."""
     at_risk: bool = False
-    """The verdict is `open`, but as things are going it will be `missed`."""
+    """Whether the verdict is `open`, but at the present rate will be `missed`."""
     causes: list[Cause] = []
-    """Why it is missed or at risk, here or before here. The greatest comes first."""
+    """Why it is missed or at risk, at this worker or an earlier one. The greatest cause comes first."""
 
 
 async def read(store: Store, last: int, name: str | None) -> list[Report]:

@@ -35,19 +35,26 @@ ELSEWHERE = "worked by a process with other code"
 
 
 class QueueStatus(Struct, kw_only=True):
-    """One queue, and whatever works it."""
+    """The state of one queue and its worker. The fields are the keys of `fanline status --json`."""
 
     worker: str
+    """The name of the worker, and of its queue."""
     instances: int
+    """How many instances are running."""
     waiting: int
+    """How many messages are ready for an instance to take."""
     in_flight: int
+    """How many messages instances have taken and not yet finished."""
     retrying: int
+    """How many messages have failed, and are waiting for their next attempt."""
     delayed: int
+    """How many messages are not due yet."""
     dead: int
+    """How many dead letters it has."""
     oldest_ms: int | None
-    """How long the oldest waiting message has been ready. None also where the store cannot tell."""
+    """The milliseconds for which the oldest waiting message has been ready. None also where the store cannot tell."""
     has_worker: bool
-    """The loaded code declares it."""
+    """Whether the loaded code declares a worker for this queue."""
     open_keys: int | None
     """For a join: how many keys are waiting for members, on AWS counted up to 1,000."""
     rate: float | None
@@ -57,9 +64,9 @@ class QueueStatus(Struct, kw_only=True):
     reason: str | None
     """Why it wants them."""
     throughput: float
-    """Messages a second, over the last few seconds."""
+    """The messages finished each second, over the last few seconds."""
     at_least: bool
-    """A quick status has stopped counting, and the full count has not come yet."""
+    """True if the counts are lower bounds, because a quick status stopped counting a long queue."""
     trouble: str | None
     """Why it is unhealthy. A worker that sleeps with nothing to do is well."""
     leftover: str | None
@@ -67,16 +74,17 @@ class QueueStatus(Struct, kw_only=True):
     fix: str | None
     """The command that removes the leftover, with APP for the app."""
     is_newer: bool = False
-    """The loaded code does not declare it, and it has appeared since the first quick status."""
+    """True if the loaded code does not declare it, and it has appeared since the first quick status."""
     cannot_start: bool = False
-    """It has no instance, and its last start failed. `trouble` has the error."""
+    """True if it has no instance, and its last start failed. `trouble` has the error."""
     schedule: str | None = None
+    """For a schedule: its cron expression or interval."""
     last_run: float | None = None
     """For a schedule: the tick of its latest run, in epoch seconds."""
     last_outcome: str | None = None
-    """running, done, retrying or failed."""
+    """For a schedule: how that run stands, as "running", "done", "retrying" or "failed"."""
     next_run: float | None = None
-    """In the past if it is overdue."""
+    """For a schedule: its next tick, in epoch seconds. It is in the past if the run is overdue."""
 
 
 class QuickDepths:

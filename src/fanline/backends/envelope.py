@@ -14,10 +14,12 @@ END_OF_TIME = 2**33
 
 
 class Burst(Struct, frozen=True, array_like=True, gc=False):
-    """Messages that share one clock, which began at `started`."""
+    """A group of messages whose deadlines are measured from one moment. `App.burst` starts one."""
 
     name: str
+    """Its name. Several bursts can have the same one."""
     started: float
+    """When it started, in epoch seconds."""
 
 
 class Packed(Struct, frozen=True, array_like=True, gc=False):
@@ -63,12 +65,12 @@ class Envelope(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 def new_id() -> str:
-    """A random id, fit for a message or for a row's version."""
+    """Return a random id of 32 hex digits, fit for a message or for a row's version."""
     return os.urandom(16).hex()
 
 
 def derived_id(*parts: object) -> str:
-    """The same parts give the same id, so a replay can be recognised."""
+    """Return an id of 32 hex digits that depends only on `parts`, so that a repeated publish can be recognised."""
     return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=16).hexdigest()
 
 

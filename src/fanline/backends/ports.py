@@ -212,15 +212,18 @@ class Broker(Protocol):
 
 
 class Row(NamedTuple):
-    """A table's row: two text keys, and bytes."""
+    """A row of a `Table`."""
 
     partition: str
+    """The first part of its key. A range reads within one partition."""
     sort: str
+    """The second part of its key, by which a partition's rows are ordered."""
     value: bytes
+    """Its content, of up to 350,000 bytes."""
     version: str = ""
-    """Chosen by the writer, and new for each conditional write, which can then recognise itself."""
+    """What `put_if` and `delete_if` compare. Give each conditional write a new one, such as from `new_id()`."""
     expires: float | None = None
-    """From then on the row counts as absent."""
+    """The time, in epoch seconds, from which the row counts as absent. By default it never expires."""
 
 
 Key = tuple[str, str]

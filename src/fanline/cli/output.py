@@ -30,6 +30,7 @@ def show(rows: Rows, *, json: bool = False, title: str = "", empty: str = "") ->
 
 
 def show_json(value: object) -> None:
+    """Print a value as JSON."""
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 

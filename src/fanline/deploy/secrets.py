@@ -30,13 +30,16 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Secret:
+    """An environment variable whose value a process fetches as it starts. The template holds only where it is."""
+
     source: str = ""
+    """Where it is: `secretsmanager:NAME`, `ssm:/NAME` or a full ARN. Add `#FIELD` for one field of a JSON object."""
     file: bool = False
-    """The variable gets the path of a file that holds the value."""
+    """If true, the variable gets the path of a private file with the value. So it does for a name ending in `_FILE`."""
     only: Sequence[str] | None = None
-    """The workers and services that get it."""
+    """The workers and services that get it. By default all do, except those that the app withholds it from."""
     at_import: bool = False
-    """The app reads it as it is imported, so every process needs it."""
+    """Set it if the app reads the secret as it is imported. The sweeper and the controller then get it too."""
 
     def __post_init__(self) -> None:
         locate(self.source)

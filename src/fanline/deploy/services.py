@@ -15,19 +15,35 @@ EVERY_ADDRESS = "0.0.0.0"
 
 @dataclass(frozen=True, kw_only=True)
 class Service:
+    """A command that is always running on ECS, behind a load balancer that ends TLS on port 443."""
+
     command: str | Sequence[str] = ""
+    """The command, which is required. It must listen on `0.0.0.0`, as Fanline's own servers are told to."""
     port: int = 8080
+    """The port that the command listens on. Changing it interrupts the service until new tasks are up."""
     health: str | None = None
+    """The path that the load balancer checks. By default `"/health"`, or `"/"` for `fanline ui`."""
     certificate: str | None = None
+    """The ARN of the load balancer's certificate in ACM."""
     public: bool = False
+    """Whether the load balancer faces the internet. It does no authentication. A change interrupts the service."""
     allow: Sequence[str] = ("0.0.0.0/0",)
+    """The IPv4 networks that may connect."""
     subnets: Sequence[str] = ()
-    """For the load balancer, where they are not the tasks' own."""
+    """The load balancer's subnets, in two or more zones. By default the tasks'.
+
+    A public one needs public subnets here, unless `aws.public_ip` is set.
+    """
     instances: int = 2
+    """The number of tasks."""
     cpu: float = 0.5
+    """The vCPUs of each task, as for `fanline.Ecs`."""
     memory: int | None = None
+    """The MB of each task. By default the least that Fargate offers with that `cpu`."""
     policies: Sequence[str] = ()
+    """The ARNs of managed IAM policies for its role."""
     volumes: Sequence[str] = ()
+    """The names of the `[aws.volumes.NAME]` to mount."""
 
     def __post_init__(self) -> None:
         for mistake in self._mistakes():

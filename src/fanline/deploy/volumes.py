@@ -11,11 +11,16 @@ LAMBDA_PATH = re.compile(r"/mnt/[A-Za-z0-9_.-]+")
 
 @dataclass(frozen=True, kw_only=True)
 class Volume:
+    """An EFS access point. A fleet or a service mounts it by naming it in `volumes`."""
+
     file_system: str = ""
+    """The id of the file system, which is required."""
     access_point: str = ""
-    """It sets the folder and the user, so the tasks' own user does not matter."""
+    """The id of the access point, which is required. It sets the folder and the user."""
     path: str = ""
+    """Where it is mounted. By default `/mnt/NAME`. On Lambda it must be directly under `/mnt`."""
     read_only: bool = False
+    """If true, the role gets no right to write."""
 
     def __post_init__(self) -> None:
         for key, pattern, example in (

@@ -13,7 +13,7 @@ MISMATCH = "IdempotentParameterMismatchException"
 
 
 class ItemError(FanlineError):
-    """An item or a request is one that cannot be made to work with large items."""
+    """The base of these errors. By itself, it means that a request cannot be made to work with large items."""
 
 
 class ItemTooLarge(ItemError):

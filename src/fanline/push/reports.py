@@ -34,74 +34,103 @@ _RECEIVED = ("received", "received_within_deadline", "opened")
 
 
 class Figures(Struct, kw_only=True):
-    """The six outcomes add up to `audience`."""
+    """The counts and times of an alert, or of one of its platforms."""
 
     audience: int
+    """How many devices it is for. The next six fields add up to this."""
     accepted: int
+    """The provider took the push."""
     dead: int
+    """The provider said that the token is gone, so it is removed."""
     failed: int
+    """The provider refused the push for good. The token is kept."""
     expired: int
+    """Not reached before the alert expired."""
     cancelled: int
+    """Not reached before the alert was cancelled."""
     pending: int
+    """Not tried yet, or waiting for a retry."""
     live: int
     """The audience less its dead tokens: the denominator of both shares."""
     within_deadline: int
     """Accepted by the provider in time."""
     share_within_deadline: float | None
+    """That as a share of `live`, from 0 to 1. The verdict goes by it."""
     received: int
     """Devices that sent a receipt."""
     received_within_deadline: int
+    """Devices whose receipt came in time."""
     share_received_within_deadline: float | None
-    """None until there is a receipt, since an app may send none."""
+    """That as a share of `live`. None until there is a receipt, since an app may send none."""
     opened: int
     """Devices that said that it was tapped."""
     possible_repeats: int
+    """The most that may have been sent twice, because they got no answer or their sender was lost."""
     may_have_got_it: int
     """Of the pending, cancelled and expired, those whose push left and got no answer."""
     p50_ms: int | None
+    """The milliseconds from the start by which half of `accepted` had been accepted. None if none has."""
     p90_ms: int | None
+    """The same for 90% of them."""
     p99_ms: int | None
+    """The same for 99% of them."""
     duration_ms: int
-    """Until the last acceptance so far."""
+    """The milliseconds from the start to the last acceptance so far."""
     reasons: dict[str, int]
     """The providers' refusals, those that were retried included."""
 
 
 class Report(Figures, kw_only=True):
-    """An alert against its deadline: in all, and for each of its `platforms`."""
+    """An alert against its deadline. Besides the fields here, it has those of `Figures`, for all platforms together."""
 
     id: str
+    """The alert's id."""
     topics: list[str]
+    """The topics that it was sent to."""
     match: Match
+    """Whether it went to those in `"any"` of the topics, or in `"all"`."""
     without: list[str]
+    """The topics whose subscribers were left out."""
     title: str
+    """Its headline."""
     body: str
+    """The text under that."""
     translations: dict[str, Text]
+    """Its words in other languages, by locale."""
     options: Options
+    """Its options, as they were sent."""
     sent_by: str | None
-    """Such as "key newsroom" or "user ana"."""
+    """Who sent it, such as "key newsroom" or "user ana"."""
     replaces: str | None
+    """The id of the alert that it corrects or retracts."""
     superseded_by: list[str]
     """The newer alerts with its collapse id that ended some of its pending pushes."""
     created: float
+    """When it was queued, in epoch seconds."""
     started: float
+    """When its clock starts, in epoch seconds. That is later than `created` for a scheduled alert."""
     state: State
+    """"scheduled", "sending", "halted", "cancelled" or "finished"."""
     exact: bool
     """False while `audience` is partly an estimate."""
     settled: bool
     """True once no figure can change, but for receipts."""
     deadline: str
+    """Its deadline, such as "90% in 2m"."""
     verdict: str | None
+    """"met", "missed", or "open" while either is possible. None if it cannot be judged."""
     halted: dict[str, str]
+    """The reason for each halt, by platform. Mend that, and then call `resume`."""
     causes: list[Cause]
     """What has held it up: first what still does, and then the longest."""
     missing: str | None
     """Once it has halted or ended, who is not known to have got it."""
     platforms: dict[str, Figures]
+    """The figures of each platform."""
 
 
 async def report(alert: Alert | str) -> Report:
-    """Return the figures of an alert, or of the one with this id, as they are now."""
+    """Return an alert's report as it is now, given the alert or its id. An unknown id raises `MessageError`."""
     alert = await alert_store.get(alert) if isinstance(alert, str) else alert
     plans, now = alert.plans or {}, clock.now()
     totals = {channel: await _totals(alert, channel, plan) for channel, plan in plans.items()}

@@ -22,11 +22,14 @@ from fanline.push.topology import scheduled
 
 
 class Sent(NamedTuple):
-    """What `send` returns. `is_new` is False if the id had been sent before."""
+    """What `send` and `retract` return."""
 
     alert: Alert
+    """The stored alert. Its `id` is what `report`, `cancel`, `retract` and `resume` take."""
     is_new: bool
+    """False if an alert with this id had been sent before."""
     warnings: list[str]
+    """What the sender should know, such as that FCM's quota puts the deadline out of reach."""
 
 
 class Conflict(MessageError):
@@ -34,9 +37,15 @@ class Conflict(MessageError):
 
 
 async def send(draft: Draft, *, by: str | None = None) -> Sent:
-    """Return once the alert is durably queued. A fault that can be seen beforehand is raised before that.
+    """Queue an alert, and return once it is stored. It goes out while `fanline run fanline.push` is running.
 
-    `by` is whom its report names as the sender: by default, this process's user.
+    Args:
+        draft: The alert.
+        by: Whom its report names as the sender. By default this process's user.
+
+    Raises:
+        MessageError: The draft is wrong, a provider would refuse its payload, or its id was used for other content.
+        ConfigError: The credentials of a platform in its audience are missing or cannot be read.
     """
     config = settings.load()
     wanted = await _compose(draft, config, count_only=False)
@@ -104,7 +113,10 @@ async def cancel(id: str) -> Alert:
 
 
 async def resume(id: str, *, lenient: bool = False) -> Alert:
-    """Go on after a halt. With `lenient`, also where most tokens are refused; those count as failed."""
+    """Go on with an alert that has halted, once the cause is mended, and return the alert.
+
+    With `lenient` it goes on even where most tokens are refused. Those count as failed, and are not removed.
+    """
     alert = await alert_store.get(id)
     if alert.is_over:
         raise MessageError(

@@ -29,20 +29,41 @@ class PushSettings(Struct, frozen=True):
     """The providers' credentials, and how alerts are sent."""
 
     apns: ApnsSettings | None = None
+    """The section `[push.apns]`, for Apple devices."""
     fcm: FcmSettings | None = None
+    """The section `[push.fcm]`, for Android devices."""
     web: WebSettings | None = None
+    """The section `[push.web]`, for browsers."""
     apps: dict[str, OtherApp] = {}
+    """The credentials of further apps, for subscribers whose `app` is NAME.
+
+    `[push.apps.NAME.apns]`, `[push.apps.NAME.fcm]` and `[push.apps.NAME.web]` take the same settings as those
+    three.
+    """
     deadline: str = "90% in 2m"
+    """What an alert's report measures against, unless it has its own. Senders go at full speed whatever it is."""
     expires: str | float = "1h"
+    """How long an alert goes on trying those that it has not reached, unless it has its own `expires`."""
     window: int = 10_000
-    """The most pushes that a sender has sent and not yet recorded, and so the most that its crash repeats."""
+    """The most pushes that a sender has sent and not yet recorded, and so the most that its crash repeats.
+
+    A sender holds 12 slices of about 1,000 devices, so more than 12,000 changes nothing.
+    """
     backoff: str | float = "1s"
-    """The first wait before a retry, where the provider names none. It doubles, up to a minute."""
+    """The first wait before a retry, where the provider names none. It doubles, up to a minute.
+
+    Apple advises 15 minutes after a 5xx reply, by when news is stale. Set `"15m"` to follow that advice.
+    """
     fcm_quota: int = 600_000
-    """Messages a minute, for all senders together. 0 for none."""
+    """Your FCM quota in messages a minute, which all senders share, or 0 for no limit. Fanline uses 97% of it."""
     fcm_ramp: str | float = "60s"
+    """How long the rate to FCM takes to climb from 5% of the quota to all of it. It sinks as fast while idle."""
     stale_after: str | float | None = None
-    """Leave out tokens that have not been registered again for this long."""
+    """Leave out tokens that have not been registered again for this long. By default none is left out.
+
+    Once a token has been left out for 30 days, alerts to its topic delete it. Any change to this setting starts
+    those 30 days afresh, so undoing a mistake brings everyone back.
+    """
 
     def __post_init__(self) -> None:
         for name in ("deadline", "expires", "backoff", "fcm_ramp", "stale_after"):

@@ -56,20 +56,27 @@ class AlertSummary(Struct):
 
 
 class Score(Struct):
-    """How many of the alerts with a verdict of "met" or "missed" met their deadline."""
+    """How many of a month's alerts met their deadline."""
 
     judged: int
+    """The alerts whose verdict is "met" or "missed"."""
     met: int
+    """Those whose verdict is "met"."""
     share: float | None
+    """`met` as a share of `judged`, or None if none was judged."""
 
 
 class Summary(Struct):
     """The alerts that started in one month, in UTC."""
 
     month: str
+    """The month, such as "2027-01"."""
     by_acceptance: Score
+    """The score by when the providers accepted each push."""
     by_receipt: Score
+    """The score by when the devices' receipts came."""
     alerts: list[AlertSummary]
+    """Each alert's `id`, `title`, `verdict` and `verdict_by_receipt`, with the main figures of its report."""
 
 
 async def summary(month: str | None = None) -> Summary:

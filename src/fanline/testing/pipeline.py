@@ -46,19 +46,29 @@ class Dead(NamedTuple):
     """A dead letter, as a test sees it."""
 
     worker: str
+    """The name of the worker that gave up on it."""
     message: Any
-    """As the handler would get it, or the bytes if they cannot be read."""
+    """The value that the handler would get, or the bytes if they cannot be read."""
     reason: str
+    """Why it is a dead letter."""
     attempts: int
+    """How many attempts it had."""
     traceback: str
+    """The traceback of its last failure."""
 
 
 class Pipeline:
-    """A context manager. Rate limits and batch windows do not slow it; handler timeouts take real time.
+    """Runs an app's real workers in the test's own process, on an empty scratch store and a stopped clock.
 
-    With `inline`, sync handlers, their middleware and sync hooks run on the test's own thread, one at a time, and
-    so inside its database transaction. That is the default for a `DjangoApp`.
-    With `raise_errors`, `run` and `advance` raise what a handler or an `on_dead` hook did not mean to.
+    The `pipeline` fixture makes one. Without pytest, write `with Pipeline(app) as run`. Handlers run only inside
+    `run` and `advance`. Rate limits and batch windows do not slow them, but their timeouts take real time.
+
+    Args:
+        app: The app to test.
+        inline: Run sync handlers, their middleware and sync hooks on the test's own thread, one at a time, and so
+            inside its database transaction. By default only for a `DjangoApp`.
+        raise_errors: Have `run` and `advance` raise the first error of a handler or an `on_dead` hook. That leaves
+            out `Retry`, `Reject`, `Postpone`, `Cancelled`, and what `retry_on` names while attempts remain.
     """
 
     def __init__(self, app: App, *, inline: bool | None = None, raise_errors: bool = False) -> None:
@@ -107,24 +117,30 @@ class Pipeline:
         self._stack.close()
 
     def run(self, *, retries: bool = True) -> Self:
-        """Work until idle. The clock jumps ahead for each retry, unless `retries` is False."""
+        """Run the workers until nothing is ready, and return this pipeline.
+
+        The clock jumps ahead for each retry, unless `retries` is false. It does not jump for a delayed message.
+        """
         self._work(math.inf if retries else self.now, everything=False)
         return self
 
     def advance(self, duration: Duration) -> Self:
-        """Move the clock on, running each delay, retry, timeout and tick at its own time on the way."""
+        """Move the clock on by `duration`, such as `"1h"`, and return this pipeline.
+
+        Each delayed message, retry, join timeout and schedule runs at its own time on the way.
+        """
         end = self.now + seconds(duration)
         self._work(end, everything=True)
         self.now = end
         return self.run(retries=False)
 
     def received(self, topic: Topic[T]) -> list[T]:
-        """All that the topic has had so far, in order within a burst. A delayed message counts once it is due."""
+        """Return every value that the topic has had, in order within a burst. A delayed one counts once it is due."""
         self._call(self._read_tap(topic.name))
         return [topic.codec.decode(body) for body in self._received[topic.name]]
 
     def dead(self, worker: str | None = None) -> list[Dead]:
-        """The dead letters, of one worker or of all."""
+        """Return the dead letters of the worker with this name, or of all workers."""
         letters = self._admin.adead_letters(worker=worker, limit=sys.maxsize, largest_body=sys.maxsize)
         return [self._dead(letter) for letter in self._call(letters)]
 
@@ -134,7 +150,7 @@ class Pipeline:
         return self
 
     def report(self) -> list[Report]:
-        """What `fanline report` would show."""
+        """Return what `fanline report` would show."""
         return self._call(self._admin.areports(last=1000))
 
     def _work(self, until: float, everything: bool) -> None:

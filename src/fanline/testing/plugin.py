@@ -19,9 +19,16 @@ _SCRATCH = pytest.StashKey[str]()
 
 @pytest.fixture
 def pipeline(request: pytest.FixtureRequest) -> Iterator[Callable[..., Pipeline]]:
-    """Call it with an app, which then has an empty store and a stopped clock until the test ends.
+    """A pytest fixture. Call it with an app, and any options of `Pipeline`, to get a `Pipeline` for this test.
 
-    It takes the options of `fanline.testing.Pipeline`.
+    The app then has an empty store and a stopped clock until the test ends, so call it before anything publishes.
+
+    ```python
+    def test_words_are_counted(pipeline):
+        run = pipeline(app)
+        texts.publish("one two three")
+        assert run.run().received(counts) == [3]
+    ```
     """
     # Whichever way a test asks pytest-django for a database, it gets this fixture.
     has_database = "_django_db_helper" in request.fixturenames or request.node.get_closest_marker("django_db")

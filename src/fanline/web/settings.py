@@ -8,14 +8,20 @@ from fanline import settings
 
 
 class ServerSettings(Struct, frozen=True):
-    """What every HTTP server of the project shares."""
+    """The settings that the dashboard, the push API and an app's own HTTP services share."""
 
     proxies: int = 0
-    """How many proxies each request passes, each adding to X-Forwarded-For."""
+    """How many proxies each request passes, each adding to `X-Forwarded-For`. That is how a client's address is
+    found.
+    """
     hosts: str | list[str] = ""
-    """The names that the server answers to."""
+    """The host names that the server answers to, such as `["push.example.org"]`.
+
+    By default a server on loopback with no proxy answers only to `localhost` and to addresses, and any other to
+    every name.
+    """
     origins: str | list[str] = ""
-    """The sites whose pages may call it."""
+    """The sites whose pages may call the server from a browser, such as `["https://example.org"]`."""
 
     def __post_init__(self) -> None:
         if self.proxies < 0:

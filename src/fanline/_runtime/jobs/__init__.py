@@ -69,21 +69,24 @@ async def reopening(
 
 
 class JobStatus(msgspec.Struct, kw_only=True):
-    """How a job stands. Times are epoch seconds."""
+    """The state of a job at one moment, as `Job.status` returns it."""
 
     state: State
-    """ "pending" until an instance takes it, and also for an id that is unknown or has been forgotten."""
+    """Where it has got to. It is "pending" until an instance takes it, and also for an unknown or forgotten id."""
     attempt: int
-    """0 before the first."""
+    """The number of its latest attempt, or 0 before the first."""
     progress: float | None
-    """From 0 to 1, as the handler last gave it."""
+    """What the handler last gave to `current().progress`, from 0 to 1."""
     started: float | None
+    """When it started, in epoch seconds, or None if it has not."""
     ended: float | None
+    """When it ended, in epoch seconds, or None if it has not."""
     error: str | None
     """Why its last attempt failed."""
     traceback: str | None
+    """The traceback of that failure."""
     is_cancelling: bool
-    """It is running, and has been asked to stop."""
+    """Whether it is running, and has been asked to stop."""
 
     @property
     def has_ended(self) -> bool:
@@ -92,7 +95,19 @@ class JobStatus(msgspec.Struct, kw_only=True):
 
 
 class Job:
-    """One message at one worker. Made by `App.job`. Each method has an async form that begins with `a`."""
+    """A handle on one message at a worker that keeps results. `App.job` makes it, in any process.
+
+    ```python
+    @app.worker(texts, result="1d")
+    def shout(text: str) -> str:
+        return text.upper()
+
+
+    job = app.job(shout, texts.publish("hello"))
+    app.run_until_idle()
+    assert job.result(timeout="5s") == "HELLO"
+    ```
+    """
 
     def __init__(self, client: Client, worker: str, id: str, kept: Result) -> None:
         self.worker, self.id = worker, id
@@ -102,27 +117,33 @@ class Job:
         return f"Job({self.worker!r}, {self.id!r})"
 
     def status(self) -> JobStatus:
-        """How it stands now."""
+        """Return its state, attempt, progress and last error."""
         return portal.wait(self.astatus())
 
     def result(self, timeout: Duration | None = None) -> Any:
-        """Wait for it to end, and return what its handler did.
+        """Wait for it to end, and return what its handler returned. With no `timeout` it waits for ever.
 
-        Raises `JobError` if it ended in any other way, and `TimeoutError` if it has not ended in time.
+        Raises:
+            JobError: It failed, expired, or was cancelled or skipped.
+            TimeoutError: It has not ended within `timeout`.
         """
         return portal.wait(self.aresult(timeout))
 
     def cancel(self) -> Literal["cancelled", "running", "ended"]:
-        """Say which it was: "cancelled" and never to start, "running" and asked to stop, or already "ended"."""
+        """Cancel it, and return what happened.
+
+        The answer is `"cancelled"` if it will never start, `"ended"` if it had already ended, or `"running"` if its
+        handler has been asked to stop. That handler sees `current().is_cancelled`.
+        """
         return portal.wait(self.acancel())
 
     async def astatus(self) -> JobStatus:
-        """`status`, for async code."""
+        """The async form of `status`."""
         stored = await self._read()
         return JobStatus(**{name: getattr(stored, name) for name in JobStatus.__struct_fields__})
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        """`result`, for async code."""
+        """The async form of `result`."""
         began, limit = time.monotonic(), float("inf") if timeout is None else seconds(timeout)
         while (stored := await self._read()).state not in ENDED:
             if (waited := time.monotonic() - began) >= limit:
@@ -136,7 +157,7 @@ class Job:
         return self._kept.by_topic.get(result.topic, self._kept.codec).decode(body)
 
     async def acancel(self) -> Literal["cancelled", "running", "ended"]:
-        """`cancel`, for async code."""
+        """The async form of `cancel`."""
 
         def change(row: Row | None) -> tuple[Row | None, Literal["cancelled", "running", "ended"]]:
             if (stored := JobRow.of(row)).state in ENDED:

@@ -26,11 +26,14 @@ _TASKS_BACKEND = "fanline.contrib.django.tasks.Backend"
 
 
 class DjangoApp(App):
-    """An `App` whose workers are in each installed app's `workers` module, and can use the ORM.
+    """An `App` for a Django project. Its workers are in each installed app's `workers` module, and can use the ORM.
 
-    `settings` is the module to use where DJANGO_SETTINGS_MODULE is not set. What is published inside an `atomic()`
-    block of `database` commits with it. If that database is PostgreSQL it is also the store, unless `url` or
-    Fanline's own settings name another.
+    Args:
+        name: As for `App`.
+        settings: The settings module to use where `DJANGO_SETTINGS_MODULE` is not set.
+        database: The alias of a database. What is published inside one of its `atomic()` blocks commits with that
+            block. If it is PostgreSQL it is also the store, unless `url` or Fanline's own settings name another.
+        url: As for `App`.
     """
 
     def __init__(

@@ -16,13 +16,18 @@ _VERSION = "[0-9a-f]{32}"
 
 @dataclass(frozen=True)
 class Garbage:
-    """What one write left behind. `size` is in bytes."""
+    """What one write left behind, as `LargeTable.collect_garbage` reports it."""
 
     version: str
+    """The id of that write."""
     rows: int
+    """How many rows it left in the table."""
     objects: int
+    """How many objects it left in S3."""
     size: int
+    """Their size, in bytes."""
     age_seconds: int
+    """How long ago it was written."""
 
 
 @dataclass

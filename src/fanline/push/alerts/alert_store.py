@@ -26,7 +26,9 @@ class Text(Struct, frozen=True, forbid_unknown_fields=True):
     """An alert's words in one language."""
 
     title: str = ""
+    """The headline."""
     body: str = ""
+    """The text under it."""
 
 
 class Alert(Struct, tag=1):

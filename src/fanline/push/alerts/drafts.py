@@ -22,21 +22,28 @@ _WEB = ("https", "http")
 
 
 class Draft(Struct, forbid_unknown_fields=True):
-    """An alert to send. `at` schedules it; `expires` and `deadline` default to those in `[push]`."""
+    """An alert to pass to `send`. It needs `topics`, or else `replaces`."""
 
     topics: list[str] = []
+    """The topics whose subscribers get it. A device that is in several gets it once."""
     title: str = ""
+    """The headline."""
     body: str = ""
+    """The text under it."""
     id: str | None = None
-    """Sending the same id again never repeats a push: it finishes what is unfinished."""
+    """By default a new one. Sending the same id again never repeats a push: it finishes what is unfinished."""
     story: str | None = None
-    """Leave out the subscribers of topics that have already had this story."""
+    """A name for the news story. Subscribers of topics that have already had this story are left out."""
     at: datetime | None = None
+    """When to send it, with a time zone. By default at once."""
     expires: str | float | None = None
+    """How long to go on trying those that it has not reached. By default the setting `push.expires`."""
     deadline: str | None = None
+    """What its report measures against, such as `"90% in 2m"`. By default the setting `push.deadline`."""
     options: Options = Options()
+    """Its link, sound, badge, data and the like."""
     match: Match = "any"
-    """Send it to those in any of `topics`, or only to those in all of them."""
+    """With `"any"` it goes to those in any of `topics`, and with `"all"` only to those in all of them."""
     without: list[str] = []
     """Leave out the subscribers of these topics."""
     translations: dict[str, Text] = {}

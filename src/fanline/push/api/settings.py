@@ -7,15 +7,16 @@ from fanline.durations import per_second
 
 
 class ApiSettings(Struct, frozen=True):
-    """The limits on the routes that need no key."""
+    """The limits on the routes of the push API that need no key."""
 
     rate: str = "100/s"
-    """For each client, on the routes that need no key. A mobile carrier puts many phones behind one address."""
+    """The requests that each client address may make. A mobile carrier puts many phones behind one address."""
     burst: int = 1000
+    """How many requests a client may send at once, above that rate."""
     new_topics: str | list[str] = "*"
-    """Those that a device may make by registering."""
+    """The topics that a device may create by registering, such as `["breaking/*", "weather"]`, or `[]` for none."""
     most_new_topics: int = 1000
-    """How many of those are listed before an editor has used them. With 0, none may be made."""
+    """How many of those topics are listed before an editor has used them. With 0, devices may create none."""
 
     def __post_init__(self) -> None:
         try:

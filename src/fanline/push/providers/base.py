@@ -31,49 +31,74 @@ Cache = Callable[[str, float, Callable[[], Awaitable[str]]], Awaitable[str]]
 
 
 class ApnsSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """Takes a key with its two ids, or a certificate."""
+    """The credentials for Apple's push service: either a key with its two ids, or a certificate."""
 
     bundle_id: str
+    """The app's bundle id, which is required."""
     key_file: str | None = None
+    """The path of the `.p8` signing key."""
     key_id: str | None = None
+    """The id of that key."""
     team_id: str | None = None
+    """The id of the Apple developer team that owns the key."""
     certificate_file: str | None = None
+    """In place of a key: a `.p12` file, or one PEM file with the certificate and its private key."""
     certificate_password: str | None = None
+    """The password of that file, if it has one."""
     environment: Literal["production", "sandbox"] = "production"
+    """`"production"`, or `"sandbox"` for Apple's development service, which takes tokens from Xcode builds."""
     push_type: Literal["voip", "liveactivity", "complication"] | None = None
-    """Each of these has tokens of its own, so it belongs to an app's subscribers and not to an alert."""
+    """`"voip"`, `"liveactivity"` or `"complication"`, where the subscribers' tokens are of that type.
+
+    Fanline adds the type's suffix to the bundle id. By default pushes are ordinary ones.
+    """
     endpoint: str | None = None
-    """In place of the environment's."""
+    """Another server to send to in place of Apple's, as `https://host:port`."""
     ca_file: str | None = None
-    connections: int = 10  # The most that one process opens; each carries about 1,000 requests.
+    """A PEM file of the certificate authorities to trust. By default the system's."""
+    connections: int = 10
+    """The most connections that one sender opens, as it needs them. Each carries about 1,000 requests at once."""
     timeout: str | float = "15s"
+    """How long a request may go unanswered. It is then retried, and counted as a possible repeat."""
 
 
 class FcmSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """The `[push.fcm]` section."""
+    """The credentials for Firebase Cloud Messaging."""
 
     service_account_file: str
+    """The path of a key from the Firebase console, under Service accounts. It is required, and names the project."""
     installation_ids: bool = False
-    """Address installation ids by `fid`. Otherwise they go by `token`, which takes both kinds."""
+    """If true, installation ids (tokens of 22 characters) go in FCM's `fid` field, and not in `token`."""
     data_only: bool = False
-    """The Android app shows alerts itself, so send them as data messages, which always run its code."""
+    """If true, every alert goes to Android as a data message, which your app must show itself."""
     endpoint: str = "https://fcm.googleapis.com"
+    """The server to send to, as `https://host:port`."""
     ca_file: str | None = None
-    connections: int = 100  # Each carries 100 requests.
+    """A PEM file of the certificate authorities to trust. By default the system's."""
+    connections: int = 100
+    """The most connections that one sender opens, as it needs them. Each carries 100 requests at once."""
     timeout: str | float = "15s"
+    """How long a request may go unanswered. It is then retried, and counted as a possible repeat."""
 
 
 class WebSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """The `[push.web]` section."""
+    """The credentials for Web Push."""
 
     key_file: str
+    """The path of the VAPID private key, in PEM or base64. It is required, and `fanline push vapid` makes one."""
     subject: str
-    """How a push service can reach the sender."""
+    """A `mailto:` or `https://` address at which a push service can reach you. It is required."""
     services: tuple[str, ...] | str = PUSH_SERVICES
-    """The only hosts that a subscription may name: a list, or one text with commas."""
+    """The only hosts that a subscription may name, each as `host`, `host:port` or `*.domain`.
+
+    Your list replaces the default, which has the push services of Google, Mozilla, Apple and Microsoft.
+    """
     ca_file: str | None = None
-    connections: int = 100  # To each service.
+    """A PEM file of the certificate authorities to trust. By default the system's."""
+    connections: int = 100
+    """The most connections that one sender opens to each push service."""
     timeout: str | float = "15s"
+    """How long a request may go unanswered. It is then retried, and counted as a possible repeat."""
 
     def __post_init__(self) -> None:
         for host in self.hosts:
@@ -99,15 +124,21 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """What an alert may have beside its title and body."""
 
     kind: Literal["alert", "background"] = "alert"
+    """An `"alert"` is shown to the reader. A `"background"` push wakes the app and shows nothing."""
     priority: Literal["high", "normal"] | None = None
-    """By default high, and normal for a background push."""
+    """How urgently the provider delivers it. By default high, and normal for a background push."""
     collapse: str | None = None
-    """A later alert with the same one replaces this on the device. By default the alert's id."""
+    """The collapse id. A later alert with the same one replaces this on the device. By default the alert's id."""
     badge: int | None = None
+    """The number on the app's icon. 0 clears it."""
     sound: str | None = None
+    """The name of a sound in your app, or `"default"`."""
     image: str | None = None
+    """The `https://` address of a picture to show with it."""
     link: str | None = None
+    """An address for your app or page to open."""
     data: dict[str, str] = {}
+    """Keys and values for your app to read."""
     apns: dict[str, Any] = {}
     """Merged into Apple's payload: `{"aps": {"category": "STORY"}}`. Here and below, None removes a key."""
     android: dict[str, Any] = {}

@@ -19,8 +19,11 @@ class Push(Struct, frozen=True):
     """A push that the sandbox accepted."""
 
     alert_id: str
+    """The id of its alert."""
     platform: str
+    """"apns", "fcm" or "web"."""
     token: str
+    """The device that it was for."""
     headers: dict[str, str]
     """Those that say how to deliver it, such as `apns-priority` or `ttl`. Never the credentials."""
     payload: dict[str, Any]
@@ -45,18 +48,25 @@ class Content(NamedTuple):
 class Counts(Struct, frozen=True):
     """What the sandbox was sent, by outcome."""
 
-    accepted: int = 0  # Requests.
-    distinct: int = 0  # Tokens.
-    repeats: int = 0  # Requests beyond each token's first.
-    dead: int = 0  # Replies that the token is unregistered.
-    refused: int = 0  # Replies that the `refuse` option caused.
-    over_quota: int = 0  # 429s that the `fcm_quota` option caused.
+    accepted: int = 0
+    """The requests that it accepted."""
+    distinct: int = 0
+    """The different tokens among those."""
+    repeats: int = 0
+    """The accepted requests beyond each token's first."""
+    dead: int = 0
+    """Its replies that a token is unregistered."""
+    refused: int = 0
+    """Its refusals that the `refuse` option caused."""
+    over_quota: int = 0
+    """Its 429 replies that the `fcm_quota` option caused."""
 
 
 class AlertCounts(Counts, frozen=True):
-    """An alert's counts, in all and for each platform."""
+    """The `Counts` of one alert, in all and for each platform."""
 
     platforms: dict[str, Counts] = {}
+    """The counts of each platform."""
 
 
 @dataclass(slots=True)

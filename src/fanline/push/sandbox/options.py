@@ -116,7 +116,7 @@ def is_dead(token: str | bytes, share: float) -> bool:
 
 
 def is_refused(token: str | bytes, share: float) -> bool:
-    """The same for the `refuse` option. It starts from the other end, so the two overlap only if they must."""
+    """Whether a sandbox whose `refuse` option is `share` refuses this token. Dead tokens are the last to be chosen."""
     return _lot(token) >= 1 - share
 
 

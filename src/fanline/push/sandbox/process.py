@@ -26,12 +26,20 @@ PATIENCE = 60.0
 
 
 class SandboxProcess:
-    """Keys and ports outlast a restart; counts do not. `go_down` is an outage that keeps them."""
+    """The sandbox in a child process, for tests. Use it in a `with` block, or call `start` and `stop`.
+
+    Its keys and ports outlast a restart, and its counts do not. `go_down` is an outage that keeps the counts.
+
+    Args:
+        folder: Where it keeps its keys, and a `fanline.toml` that points at it.
+        options: Its latency, limits and faults. By default it accepts every valid push at once.
+    """
 
     def __init__(self, folder: str | Path, options: SandboxOptions | None = None) -> None:
         self.folder = Path(folder).resolve()
         self.options = options or SandboxOptions()
         self.config_file = self.folder / "fanline.toml"
+        """The path of that `fanline.toml`. Set `FANLINE_CONFIG` to it, to send to this sandbox."""
         self._child: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -47,7 +55,7 @@ class SandboxProcess:
         return self._running().pid
 
     def start(self) -> None:
-        """Return once it is listening."""
+        """Start it, and return once it is listening."""
         if self._child:
             return
         options = json.dumps(dataclasses.asdict(self.options))
@@ -97,7 +105,7 @@ class SandboxProcess:
         return [browsers.named(name).token().decode() for name in names]
 
     def counts(self) -> dict[str, AlertCounts]:
-        """By alert id."""
+        """Return what it has been sent, by alert id."""
         return msgspec.json.decode(self._ask("/counts"), type=dict[str, AlertCounts])
 
     def received(self, alert_id: str) -> dict[str, int]:

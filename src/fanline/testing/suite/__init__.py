@@ -6,4 +6,8 @@ from fanline.testing.suite.subscriptions import SubscriptionScenarios
 
 
 class BackendSuite(BrokerScenarios, SubscriptionScenarios, TableScenarios, BlobScenarios):
-    """The scenarios, as methods whose names begin with `test_`."""
+    """The tests that every backend must pass. You need it only if you write a backend.
+
+    Subclass it in a pytest file, under a name that begins with `Test`. Give the subclass one method, `async def
+    connect(self, subscriptions)`, which returns an empty store.
+    """
