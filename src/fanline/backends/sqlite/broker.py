@@ -17,13 +17,13 @@ from fanline.backends.indexes import error_group
 from fanline.backends.ports import DeadLetter, Delivery, Depth, Recorder, Release, Route, Subscription
 from fanline.backends.priorities import Priorities
 from fanline.backends.records import URGENT, read_envelope
-from fanline.backends.sqlite import dead_letters, publisher, queue_depth
+from fanline.backends.sqlite import dead_letters, ordering, queue_depth
 from fanline.backends.sqlite.blobs import FileBlobs
 from fanline.backends.sqlite.connection import Step
 from fanline.backends.sqlite.database import Database
 from fanline.backends.sqlite.fair_queuing import take
 from fanline.backends.sqlite.publisher import SqlitePublisher
-from fanline.backends.sqlite.schema import BLOCKED, DEAD, DELAYED, LEASED, READY, RETRYING
+from fanline.backends.sqlite.schema import DEAD, DELAYED, LEASED, READY, RETRYING
 
 POLL = 0.01
 """SQLite cannot call another process, so an idle instance looks this often."""
@@ -64,22 +64,20 @@ _HELD = "seq = ?2 AND lease = ?3"
 _ALL_HELD = "seq IN (SELECT value FROM json_each(?2)) AND lease = ?3"
 _EXTEND = f"UPDATE messages SET state = {LEASED}, at = {_CLOCK} + ?4 WHERE {_ALL_HELD}"
 _REMOVE = f"DELETE FROM messages WHERE {_ALL_HELD}"
+_REMOVE_ORDERED = f"{ordering.passing_on(_ALL_HELD)}; {_REMOVE}"
 _RELEASE = f"""
     UPDATE messages SET state = {RETRYING}, at = {_CLOCK} + ?4, attempts = attempts - ?5, lease = NULL WHERE {_HELD}
 """
-# A lease number of its own, so that only a reader of dead letters can name the row from now on. The order key
-# is the row's, not the envelope's, which may be what could not be read.
+# A lease number of its own, so that only a reader of dead letters can name the row from now on.
 _DEAD_LETTER = f"""
+    {ordering.passing_on(_HELD)};
     UPDATE messages SET state = {DEAD}, at = ?4, reason = ?5, traceback = ?6, attempts = ?7, error = ?8,
     lease = ~lease
-    WHERE {_HELD};
-    {publisher.unblocking("?1", "(SELECT key FROM messages WHERE seq = ?2)")}
+    WHERE {_HELD}
 """
 # A new row, which on an ordered topic goes behind what is under way.
 _REDRIVE = f"""
-    INSERT INTO messages (queue, state, at, lane, key, blob, envelope)
-    SELECT queue, iif(key IS NULL, {READY}, {BLOCKED}), lane, lane, key, blob, envelope FROM messages WHERE {_HELD};
-    {publisher.unblocking("?1", "(SELECT key FROM messages WHERE seq = ?2)")};
+    {ordering.appending(f"SELECT queue, lane, key, blob, envelope FROM messages WHERE {_HELD}")};
     DELETE FROM messages WHERE {_HELD}
 """
 _RETIRE = """
@@ -153,8 +151,9 @@ class SqliteBroker:
 
     async def ack(self, queue: str, deliveries: Sequence[Delivery]) -> None:
         envelopes = [delivery.envelope for delivery in deliveries]
-        remove = Step(_REMOVE, [(queue, *held) for held in _by_lease(deliveries)])
-        await self._database.write(remove, publisher.unblock(queue, envelopes))
+        # An envelope that could not be read has no topic, and its row may have an order key.
+        sql = _REMOVE_ORDERED if [e for e in envelopes if e.key is not None or not e.topic] else _REMOVE
+        await self._database.write(Step(sql, [(queue, *held) for held in _by_lease(deliveries)]))
         self._rouse()
         if keys := payloads.keys_of(envelopes):
             await self._blobs.prune(keys)

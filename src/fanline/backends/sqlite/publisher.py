@@ -1,7 +1,7 @@
 """Subscribing and publishing on SQLite, as plain sync code. The broker's async forms use the same steps."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -10,11 +10,11 @@ from fanline.backends import payloads, routing
 from fanline.backends.envelope import Envelope
 from fanline.backends.ports import Recorder, Route, Subscription, Unreachable
 from fanline.backends.records import URGENT, lane, write_envelope
-from fanline.backends.sqlite import blobs, table
+from fanline.backends.sqlite import blobs, ordering, table
 from fanline.backends.sqlite.blobs import FileBlobs
 from fanline.backends.sqlite.connection import Step
 from fanline.backends.sqlite.database import Database
-from fanline.backends.sqlite.schema import BLOCKED, DEAD, DELAYED, READY
+from fanline.backends.sqlite.schema import DELAYED, READY
 from fanline.errors import StoreError
 
 _SUBSCRIPTIONS = "SELECT name, topic, filter, ordered, timed FROM subscriptions JOIN queues ON queue = id"
@@ -29,48 +29,32 @@ _UNSUBSCRIBE = """
 """
 # The padding is the room that a first lease takes. SQLite writes a row that changes size anew, body and all.
 _INSERT = """
-    INSERT INTO messages (queue, state, at, lane, key, blob, envelope, lease) VALUES (
-        (SELECT id FROM queues WHERE name = ?1), ?2, ?3, ?4, nullif(?5, 0), nullif(?6, 0), ?7,
+    INSERT INTO messages (queue, state, at, lane, blob, envelope, lease) VALUES (
+        (SELECT id FROM queues WHERE name = ?1), ?2, ?3, ?4, nullif(?5, 0), ?6,
         zeroblob(CASE WHEN ?3 THEN 6 ELSE 14 END)
     )
 """
-
-
-def unblocking(queue: str, key: str) -> str:
-    """The statement that lets an order key's first message go. The arguments are SQL."""
-    return f"""
-        UPDATE messages SET state = {READY} WHERE state = {BLOCKED} AND seq = (
-            SELECT min(seq) FROM messages INDEXED BY messages_by_key
-            WHERE queue = (SELECT id FROM queues WHERE name = {queue}) AND key = {key} AND state != {DEAD}
-        )
-    """
-
-
-_UNBLOCK = unblocking("?1", "?2")
-
-
-def unblock(queue: str, envelopes: Iterable[Envelope]) -> Step:
-    return Step(_UNBLOCK, list({(queue, envelope.key) for envelope in envelopes if envelope.key is not None}))
+_APPEND = ordering.appending(
+    "SELECT (SELECT id FROM queues WHERE name = ?1) queue, 0 lane, ?2 key, nullif(?3, 0) blob, ?4 envelope"
+)
 
 
 def insert(queue: str, envelopes: Sequence[Envelope]) -> list[Step]:
-    rows = []
-    burst, its_lane, is_ordered = None, 0, False
+    rows, ordered = [], []
+    burst, its_lane = None, 0
     for envelope in envelopes:
         if envelope.burst is not burst:
             burst, its_lane = envelope.burst, lane(envelope.burst)
         at = URGENT if envelope.is_urgent else its_lane
         # Zero stands for None, and a bytearray for bytes, for each of which sqlite3 would look for an adapter.
+        blob, stored = (envelope.packed and envelope.packed.blob) or 0, bytearray(write_envelope(envelope))
         if envelope.key is not None:
-            place: tuple[object, ...] = BLOCKED, 0, 0, envelope.key
-            is_ordered = True
+            ordered.append((queue, envelope.key, blob, stored))
         elif envelope.due:
-            place = DELAYED, math.ceil(envelope.due * 1000), at, 0
+            rows.append((queue, DELAYED, math.ceil(envelope.due * 1000), at, blob, stored))
         else:
-            place = READY, at, at, 0
-        blob = (envelope.packed and envelope.packed.blob) or 0
-        rows.append((queue, *place, blob, bytearray(write_envelope(envelope))))
-    return [Step(_INSERT, rows), unblock(queue, envelopes)] if is_ordered else [Step(_INSERT, rows)]
+            rows.append((queue, READY, at, at, blob, stored))
+    return [Step(_INSERT, rows), Step(_APPEND, ordered)] if ordered else [Step(_INSERT, rows)]
 
 
 class SqlitePublisher:

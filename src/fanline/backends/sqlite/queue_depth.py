@@ -13,15 +13,15 @@ _COUNT = """
         SELECT seq, at FROM messages WHERE queue = ? AND state = ? AND at > ? AND at <= ? LIMIT ?
     )
 """
-# The first message of each lane, and of those that wait for their order key.
+# The first message of each lane. One that is blocked was queued after another that is not.
 _FIRSTS = f"""
     WITH RECURSIVE lanes (lane) AS (
         SELECT -1 UNION ALL
         SELECT (SELECT min(at) FROM messages WHERE queue = ?1 AND state = {READY} AND at > lanes.lane)
         FROM lanes WHERE lane IS NOT NULL
-    ), heads (state, at) AS (SELECT {READY}, lane FROM lanes UNION ALL SELECT {BLOCKED}, 0)
+    )
     SELECT seq, envelope FROM messages WHERE seq IN (
-        SELECT (SELECT min(seq) FROM messages WHERE queue = ?1 AND state = heads.state AND at = heads.at) FROM heads
+        SELECT (SELECT min(seq) FROM messages WHERE queue = ?1 AND state = {READY} AND at = lanes.lane) FROM lanes
     )
 """
 

@@ -11,8 +11,11 @@ READY = 0  # its lane
 LEASED = 1  # when the lease ends, in milliseconds
 RETRYING = 2  # when it is due
 DELAYED = 3  # when it is due
-BLOCKED = 4  # nothing: an earlier message has the same order key
+BLOCKED = 4  # BEHIND plus the seq of the message before it with the same order key
 DEAD = 5  # when it died
+
+BEHIND = 2**62
+"""It makes `at` eight bytes wide, whatever the seq."""
 
 # One step for each version of the format. A released step is never edited.
 MIGRATIONS = [
@@ -76,6 +79,22 @@ MIGRATIONS = [
     ALTER TABLE messages ADD COLUMN error INTEGER;  -- a dead letter's group
     UPDATE messages SET error = error_group(ifnull(reason, '')) WHERE state = {DEAD};
     CREATE INDEX messages_by_error ON messages (queue, error, at) WHERE error IS NOT NULL
+    """,
+    f"""
+    CREATE TABLE order_tails (
+        queue INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        seq INTEGER NOT NULL,  -- the last message that has this key and is not dead
+        PRIMARY KEY (queue, key)
+    ) WITHOUT ROWID;
+    INSERT INTO order_tails
+    SELECT queue, key, max(seq) FROM messages WHERE key IS NOT NULL AND state != {DEAD} GROUP BY queue, key;
+    UPDATE messages AS m SET at = ifnull({BEHIND} + (
+        SELECT max(seq) FROM messages INDEXED BY messages_by_key
+        WHERE queue = m.queue AND key = m.key AND state != {DEAD} AND seq < m.seq
+    ), 0) WHERE state = {BLOCKED};
+    UPDATE messages SET state = {READY} WHERE state = {BLOCKED} AND at = 0;
+    DROP INDEX messages_by_key
     """,
 ]
 
