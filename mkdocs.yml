@@ -43,16 +43,28 @@ nav:
   - How-to:
       - how-to/celery.md
       - how-to/django.md
-      - how-to/extending.md
       - how-to/fastapi.md
-      - how-to/jobs.md
+      - how-to/filter.md
+      - how-to/batch.md
+      - how-to/ordering.md
+      - how-to/priority.md
       - how-to/limits.md
       - how-to/schedules.md
+      - how-to/jobs.md
+      - how-to/tables.md
+      - how-to/middleware.md
       - how-to/sentry.md
+      - how-to/testing.md
+      - how-to/extending.md
+      - how-to/dashboard-page.md
   - Concepts:
-      - concepts/guarantees.md
-      - concepts/scaling.md
+      - concepts/topics.md
       - concepts/workers.md
+      - concepts/timeouts.md
+      - concepts/bursts.md
+      - concepts/joins.md
+      - concepts/scaling.md
+      - concepts/guarantees.md
   - Operations:
       - operations/admin.md
       - operations/dashboard.md
@@ -85,6 +97,7 @@ nav:
       - reference/push.md
       - reference/items.md
       - reference/extensions.md
+  - glossary.md
   - About:
       - performance.md
       - comparison.md

@@ -13,12 +13,7 @@ ROOT = Path(__file__).parents[1]
     "page",
     [
         "README.md",
-        "docs/concepts/workers.md",
         "docs/operations/running.md",
-        "docs/how-to/schedules.md",
-        "docs/how-to/jobs.md",
-        "docs/how-to/limits.md",
-        "docs/how-to/celery.md",
     ],
 )
 def test_the_python_examples_of_a_page_run_as_one_file(project, page):

@@ -15,9 +15,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def example(language):
-    return "\n".join(
-        re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/how-to/extending.md").read_text(), re.DOTALL)
-    )
+    pages = "".join((ROOT / f"docs/how-to/{name}.md").read_text() for name in ("extending", "dashboard-page"))
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", pages, re.DOTALL))
 
 
 def install(project, commands):

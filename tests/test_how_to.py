@@ -1,4 +1,4 @@
-"""The examples of docs/how-to, run as their pages say. The page on Celery is with the others in test_docs.py."""
+"""The examples of docs/how-to and docs/concepts, run as their pages say."""
 
 import json
 import re
@@ -6,12 +6,33 @@ import textwrap
 from pathlib import Path
 
 import django
+import pytest
 
 PAGES = Path(__file__).parents[1] / "docs/how-to"
 
 
-def examples(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", (PAGES / page).read_text())
+def examples(page, language="python"):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (PAGES / page).read_text())
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        *(f"../concepts/{name}.md" for name in ("topics", "workers", "timeouts", "bursts", "joins")),
+        *(
+            f"{name}.md"
+            for name in ("filter", "batch", "ordering", "priority", "limits", "middleware", "tables")
+        ),
+    ],
+)
+def test_a_pages_examples_print_what_it_shows(project, page):
+    assert project.python("-c", "\n".join(examples(page))).stdout == "".join(examples(page, "text"))
+
+
+def test_the_tests_that_pages_show_pass(project):
+    for name in ("testing", "jobs", "schedules", "celery"):
+        (project.folder / f"test_{name}.py").write_text("\n".join(examples(f"{name}.md")))
+    assert "5 passed" in project.python("-m", "pytest", "-q").stdout
 
 
 def test_the_django_project_passes_its_own_tests(project):

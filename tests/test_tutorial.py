@@ -16,7 +16,7 @@ def words(text):
     return " ".join(text.replace("─", "").split())
 
 
-def test_the_tutorial_goes_as_it_is_written(project, ministack):
+def test_the_tutorial_goes_as_it_is_written(project, ministack, postgres_url):
     env = {name: value for name, value in project.env.items() if not name.startswith(("AWS_", "PYTEST_"))}
     env |= aws_environment(ministack) | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
     for kind, block in re.findall(r"^```(python|console)\n(.*?)^```", PAGE.read_text(), re.M | re.S):
@@ -26,7 +26,7 @@ def test_the_tutorial_goes_as_it_is_written(project, ministack):
             continue
         for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.M):
             if exported := re.fullmatch(r"export (\w+)=(.*)", command):
-                env[exported[1]] = exported[2]
+                env[exported[1]] = postgres_url if exported[2].startswith("postgresql:") else exported[2]
                 continue
             done = subprocess.run(
                 command, shell=True, cwd=project.folder, env=env, capture_output=True, text=True
