@@ -7,7 +7,8 @@ from fanline.cli.items import items
 from tests.items.rig import key_schema
 from tests.support.emulators import ROOT
 
-PAGES = "".join((ROOT / f"docs/items/{name}.md").read_text() for name in ("getting-started", "experiment"))
+NAMES = "getting-started", "compatibility", "running", "experiment"
+PAGES = "".join((ROOT / f"docs/items/{name}.md").read_text() for name in NAMES)
 
 
 def blocks(language):

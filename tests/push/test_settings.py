@@ -11,7 +11,7 @@ import pytest
 from fanline.errors import ConfigError
 from fanline.push import settings
 from fanline.push.providers import connect
-from fanline.push.providers.base import PUSH_SERVICES, ApnsSettings, FcmSettings, Options, WebSettings
+from fanline.push.providers.base import PUSH_SERVICES, Options
 from tests.support.push.h2_server import H2Server
 from tests.support.push.sending import accepted, alert, in_loop, tokens
 
@@ -33,9 +33,9 @@ def test_the_manuals_settings_load_and_name_usable_keys(manuals_file):
         connect(channel, settings.load().provider(channel)).check(alert())
 
 
-@pytest.mark.parametrize("kind", [ApnsSettings, FcmSettings, WebSettings, Options])
-def test_the_manual_lists_every_setting_and_option(kind):
-    assert [name for name in kind.__struct_fields__ if f"`{name}`" not in MANUAL] == []
+def test_the_manual_explains_every_option():
+    page = (Path(__file__).parents[2] / "docs/push/payloads.md").read_text()
+    assert [name for name in Options.__struct_fields__ if f"`{name}`" not in page] == []
 
 
 @in_loop

@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import subprocess
 import sys
 import tomllib
@@ -8,17 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from fanline.cli.commands import add_installed, fanline
 from fanline.push.api.settings import ApiSettings
 from fanline.web.settings import ServerSettings
 
-PAGE, PEOPLE, MOVING_IN = (
-    (Path(__file__).parents[3] / f"docs/{name}.md").read_text()
-    for name in ("push/push-api", "push/people", "push/moving-in")
+API, SERVING, PEOPLE = (
+    (Path(__file__).parents[3] / f"docs/push/{name}.md").read_text()
+    for name in ("push-api", "serving", "people")
 )
 
 
-def blocks(language, page=PAGE):
+def blocks(language, page):
     return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
@@ -31,35 +29,22 @@ def last_answer(server, page):
 
 
 def test_the_first_example_ends_in_a_report_with_its_receipt(server):
-    assert last_answer(server, PAGE)["received_within_deadline"] == 1
+    assert last_answer(server, SERVING)["received_within_deadline"] == 1
 
 
-def test_the_example_for_people_ends_in_an_erasure(server):
-    assert last_answer(server, PEOPLE) == {"devices": 1, "messages": 1}
+def test_the_example_for_people_ends_in_the_users_device_and_message(server):
+    user = last_answer(server, PEOPLE)
+    assert (user["devices"][0]["token"], user["messages"][0]["id"]) == ("7a7b7c7d", "reply-31")
 
 
-def test_the_commands_parse():
-    add_installed()
-    lines = [
-        shlex.split(line, comments=True)
-        for block in blocks("sh", PAGE + PEOPLE + MOVING_IN)
-        for line in block.splitlines()
-    ]
-    found = [fanline.parse_args(words[1:], exit_on_error=False)[0].__name__ for words in lines[1:]]
-    assert found == [
-        "serve",
-        "create",
-        "create",
-        "list_",
-        "revoke",
-        *["lookup"] * 2,
-        *["erase"] * 2,
-        *["import_"] * 3,
-    ]
+def test_the_bodies_shown_are_accepted(server):
+    device, alert = map(json.loads, blocks("json", API))
+    assert server.post("/devices", device).status == 200
+    assert server.post("/alerts", alert).status == 202
 
 
 def test_the_settings_shown_are_the_defaults():
-    assert tomllib.loads(blocks("toml")[0])["web"] == msgspec.to_builtins(ServerSettings()) | {
+    assert tomllib.loads(blocks("toml", SERVING)[0])["web"] == msgspec.to_builtins(ServerSettings()) | {
         "push": msgspec.to_builtins(ApiSettings())
     }
 
@@ -67,4 +52,4 @@ def test_the_settings_shown_are_the_defaults():
 def test_the_routes_shown_are_those_served(server):
     paths = server.get("/openapi.json").body["paths"]
     served = {f"{method.upper()} {path.replace('{id}', 'ID')}" for path in paths for method in paths[path]}
-    assert set(re.findall(r"^\| `((?:GET|POST|PUT|DELETE) \S+)`", PAGE, re.MULTILINE)) == served
+    assert set(re.findall(r"^\| `((?:GET|POST|PUT|DELETE) \S+)`", API, re.MULTILINE)) == served

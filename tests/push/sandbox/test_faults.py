@@ -15,13 +15,13 @@ from fanline.push.sandbox.mocks.quota import Quota
 from fanline.push.sandbox.reasons import STATUSES
 from tests.support.push.sending import accepted, alert, audience, in_loop, provider, tokens
 
-MANUAL = (Path(__file__).parents[3] / "docs/push/providers.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/push/refusals.md").read_text()
 HEADINGS = {"apns": "APNs", "fcm": "FCM", "web": "Web Push"}
 
 
 def documented(platform):
     """Each reason's outcome, from the manual's table."""
-    table = MANUAL.partition(f"### {HEADINGS[platform]} refusals")[2].partition("\n#")[0]
+    table = MANUAL.partition(f"## {HEADINGS[platform]} refusals")[2].partition("\n#")[0]
     rows = [line.split("|") for line in table.splitlines() if line.startswith("|")][2:]
     return {
         reason: row[-2].split()[0].strip(",.") for row in rows for reason in re.findall(r"`(\w+)`", row[-3])

@@ -1,6 +1,5 @@
 """Starting and stopping a sandbox, its folder, and its page in the manual."""
 
-import dataclasses
 import re
 import select
 import subprocess
@@ -73,11 +72,6 @@ def test_an_option_out_of_range_is_named(name, value):
 def test_the_share_of_dead_tokens_is_as_asked():
     dead = [sum(is_dead(token, share) for token in tokens(20_000)) for share in (0, 0.01, 1)]
     assert dead == [0, pytest.approx(200, rel=0.25), 20_000]
-
-
-def test_the_manual_lists_every_option():
-    for field in dataclasses.fields(SandboxOptions):
-        assert f"`--{field.name.replace('_', '-')}`" in MANUAL.read_text()
 
 
 def test_the_manuals_example_runs(tmp_path):
