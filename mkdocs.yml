@@ -78,16 +78,29 @@ nav:
       - backends/platform.md
       - backends/postgres.md
   - Push:
-      - push/alerts.md
       - push/getting-started.md
-      - push/moving-in.md
-      - push/people.md
       - push/providers.md
-      - push/push-api.md
+      - push/subscribers.md
+      - push/moving-in.md
+      - push/alerts.md
+      - push/payloads.md
+      - push/corrections.md
+      - push/reports.md
+      - push/serving.md
+      - push/receipts.md
+      - push/people.md
+      - push/erasure.md
       - push/sandbox.md
+      - push/delivery.md
+      - push/refusals.md
+      - push/push-api.md
   - Large items:
-      - items/experiment.md
       - items/getting-started.md
+      - items/how-it-works.md
+      - items/running.md
+      - items/compatibility.md
+      - items/limits.md
+      - items/experiment.md
   - Reference:
       - reference/api.md
       - reference/commands.md
