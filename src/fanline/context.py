@@ -110,7 +110,7 @@ def current(index: int = 0) -> Current:
 
 def ambient_burst() -> Burst | None:
     """The burst that a message published from here belongs to."""
-    if declared := declared_burst.get():
+    if (declared := declared_burst.get()) or not handling.get():
         return declared
     bursts = {work.delivery.envelope.burst for work in handling.get()}
     return bursts.pop() if len(bursts) == 1 else None

@@ -8,7 +8,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from fanline import App, MessageError, StoreError
+from fanline import App, MessageError, NoSubscriber, StoreError
+from fanline.admin import Admin
 from fanline.backends.sqlite import database, publisher
 from fanline.backends.sqlite.connection import Connection
 
@@ -42,6 +43,45 @@ def test_a_lone_caller_writes_from_its_own_thread(app, jobs, seen, writes):
     assert writes == [(threading.current_thread(), 1)]
     app.run_until_idle()
     assert seen == [1]
+
+
+@pytest.mark.parametrize("order_by", [None, "n"])
+def test_a_running_publisher_follows_another_programs_changes_to_the_subscriptions(app, seen, order_by):
+    jobs, other = app.topic("jobs", order_by=order_by), App(app.name, url=app.client.address())
+    theirs = other.topic("jobs", order_by=order_by)
+
+    def declare(name, **options):
+        other.worker(theirs, name=name, **options)(lambda job: seen.append((name, job["n"])))
+        other.client.call(lambda store: store.subscribe())
+
+    declare("odd", where={"n": [1, 3]})
+    jobs.publish({"n": 1})
+    declare("all")
+    jobs.publish({"n": 2})  # No queue that it knows of wants this one.
+    declare("late")
+    with app.burst("rerouted"):
+        jobs.publish({"n": 3})
+    other.run_until_idle()
+    assert sorted(seen) == [("all", 2), ("all", 3), ("late", 3), ("odd", 1), ("odd", 3)]
+    assert [(each.messages, each.done) for each in Admin(other).reports(burst="rerouted")] == [(1, 1)] * 3
+    for name in other.workers:
+        other.client.call(lambda store, name=name: store.broker.retire(name))
+    with pytest.raises(NoSubscriber):
+        jobs.publish({"n": 1})
+    other.close()
+
+
+def test_an_async_caller_leaves_its_loop_free_and_cannot_have_its_threads_taken(app, jobs, seen, writes):
+    async def main():
+        asyncio.get_running_loop().set_default_executor(taken := ThreadPoolExecutor(1))
+        taken.shutdown()
+        await jobs.apublish(1)
+        await jobs.apublish_many([2, 3])
+
+    asyncio.run(main())
+    assert len(writes) == 2 and threading.current_thread() not in [thread for thread, _ in writes]
+    app.run_until_idle()
+    assert seen == [1, 2, 3]
 
 
 def test_many_threads_lose_nothing(app, jobs, seen):
@@ -173,7 +213,7 @@ def test_a_loop_that_starts_tasks_eagerly_can_publish(app, jobs, seen):
 def test_callers_that_share_a_failure_each_hear_only_their_own_count(jobs, monkeypatch):
     def filling(count):
         yield from range(count)
-        patch.setattr(publisher.SqlitePublisher, "deliver", Mock(side_effect=full))
+        patch.setattr(publisher.SqlitePublisher, "steps", Mock(side_effect=full))
         yield count
 
     full = StoreError("no room")

@@ -39,12 +39,15 @@ class Client:
         return portal.wait(self.acall(use))
 
     async def acall(self, use: Use[T]) -> T:
-        loop = asyncio.get_running_loop()
-        if loop not in self._stores and not portal.is_current():
+        if self.is_foreign(loop := asyncio.get_running_loop()):
             return await asyncio.wrap_future(portal.submit(self.acall(use)))
         store = self._stores.get(loop) or self._stores.setdefault(loop, self._connect())
         await store.subscribe()
         return await use(store)
+
+    def is_foreign(self, running: asyncio.AbstractEventLoop) -> bool:
+        """Whether the loop is the program's own, which no call to the store may block."""
+        return running not in self._stores and not portal.is_current()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Store]:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -68,6 +68,7 @@ class Entry(msgspec.Struct, array_like=True, tag=1):
     error: str = ""
 
 
+_burst_of = attrgetter("burst")
 _encode = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
@@ -98,20 +99,19 @@ class Entries:
         index: list[Row] = []
 
         def record(routes: Sequence[Route]) -> list[Row]:
-            rows = index + self.queued(routes)
-            index[:] = [row for row in rows if row.partition == INDEX]
+            if rows := index + self.queued(routes):
+                index[:] = [row for row in rows if row.partition == INDEX]
             return rows
 
         return record
 
     def queued(self, routes: Sequence[Route]) -> list[Row]:
         """A queue whose name is in brackets, as a test's are, belongs to no worker."""
-        return [
-            row
-            for queue, _, timed, envelopes in routes
-            if queue[0] != "("
-            for row in self.rows(queue, timed, "queued", envelopes)
-        ]
+        rows = []
+        for queue, _, timed, envelopes in routes:
+            if (timed or any(map(_burst_of, envelopes))) and queue[0] != "(":
+                rows += self.rows(queue, timed, "queued", envelopes)
+        return rows
 
     def rows(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 from fanline import backends, clock, settings
@@ -20,7 +21,7 @@ _Lane = tuple[asyncio.AbstractEventLoop, str, bool]
 
 class _Pool(NamedTuple):
     envelopes: list[Envelope]
-    published: "asyncio.Task[None]"
+    callers: list["asyncio.Future[None]"]
 
 
 class _Blocking(NamedTuple):
@@ -36,6 +37,7 @@ class Publisher:
         self.tracer: Callable[[str], str | None] | None = tracing.traceparent if tracing.IS_ON else None
         self._client = client
         self._pools: dict[_Lane, _Pool] = {}
+        self._sending: set[asyncio.Task[None]] = set()
         self._blocking: _Blocking | None = None
 
     @property
@@ -44,12 +46,12 @@ class Publisher:
 
     def set_clock(self) -> None:
         """Before the time is first read. It does nothing unless the store has a clock of its own."""
-        if self._needs_clock():
+        if not self._blocking and self._needs_clock():
             self._open_blocking()
 
     async def aset_clock(self) -> None:
-        if self._needs_clock():
-            await self._client.acall(lambda store: store.subscribe())
+        if not self._blocking and self._needs_clock():
+            await _aside(self._open_blocking)
 
     def publish(self, envelopes: Sequence[Envelope], strict: bool, connection: object = None) -> None:
         if connection is not None and self._client.is_scratch:
@@ -87,17 +89,20 @@ class Publisher:
             await self.open_aside()
             await self.awrite(connection, self._unconfirmed(envelopes, strict))
             return
-        first = envelopes[0]
+        first, loop = envelopes[0], asyncio.get_running_loop()
         # A big body would hold the others up, and somebody else's queue may refuse a whole pool for one message.
         if len(envelopes) > 1 or len(first.body) > INLINE_LIMIT or first.topic in self._client.existing:
-            await self._client.acall(lambda store: store.publish(envelopes, strict))
+            if self._goes_aside(loop):
+                await _aside(partial(self.send, envelopes, strict))
+            else:
+                await self._client.acall(lambda store: store.publish(envelopes, strict))
             return
-        lane = asyncio.get_running_loop(), first.topic, strict
-        if not (pool := self._pools.get(lane)) or pool.published.done():
-            # Not through the loop's task factory: an eager one would send the pool before it is filled.
-            pool = self._pools[lane] = _Pool([], asyncio.Task(self._send(lane)))
+        if not (pool := self._pools.get(lane := (loop, first.topic, strict))):
+            pool = self._pools[lane] = _Pool([], [])
+            loop.call_soon(self._send_pool, lane)
         pool.envelopes.append(first)
-        await asyncio.shield(pool.published)
+        pool.callers.append(published := loop.create_future())
+        await published
 
     def require_transactions(self) -> None:
         if not backends.find(url := self._client.address()).abilities.transactions:
@@ -115,7 +120,7 @@ class Publisher:
 
     async def open_aside(self) -> None:
         if not self._blocking:
-            await asyncio.to_thread(self._transactional)
+            await _aside(self._transactional)
 
     async def announce(self, burst: Burst | None, topic: str, count: int) -> None:
         await self._client.acall(lambda store: backlog.announce(store, burst, topic, count))
@@ -125,9 +130,30 @@ class Publisher:
         if blocking:
             blocking.publisher.close()
 
-    async def _send(self, lane: _Lane) -> None:
-        envelopes = self._pools.pop(lane).envelopes
-        await self._client.acall(lambda store: store.publish(envelopes, lane[2]))
+    def _send_pool(self, lane: _Lane) -> None:
+        """It is sent even if its callers are cancelled."""
+        (loop, _, strict), (envelopes, callers) = lane, self._pools.pop(lane)
+
+        def answer(task: "asyncio.Task[None]") -> None:
+            self._sending.remove(task)
+            _answer(callers, asyncio.CancelledError() if task.cancelled() else task.exception())
+
+        try:
+            if self._goes_aside(loop):
+                portal.aside(partial(self.send, envelopes, strict), partial(_answer, callers))
+                return
+        except Exception as error:  # Such as a wrong address, or no more threads.
+            _answer(callers, error)
+            return
+        task = loop.create_task(self._client.acall(lambda store: store.publish(envelopes, strict)))
+        self._sending.add(task)
+        task.add_done_callback(answer)
+
+    def _goes_aside(self, loop: asyncio.AbstractEventLoop) -> bool:
+        """A plain thread is a shorter way from the program's loop to the store than the background loop is."""
+        return self._client.is_foreign(loop) and bool(
+            self._blocking or backends.find(self._client.address()).abilities.blocking_publish
+        )
 
     def _hold(self, connection: object, envelopes: Sequence[Envelope], strict: bool) -> None:
         self._client.hooks.hold(connection, lambda: self.send(envelopes, strict))
@@ -154,3 +180,14 @@ class Publisher:
         blocking.publisher.ensure(subscriptions_of(client.workers))
         self._blocking = blocking
         return blocking
+
+
+async def _aside(call: Callable[[], object]) -> None:
+    portal.aside(call, partial(_answer, [done := asyncio.get_running_loop().create_future()]))
+    await done
+
+
+def _answer(callers: Sequence["asyncio.Future[None]"], error: BaseException | None) -> None:
+    for caller in callers:
+        if not caller.done():
+            caller.set_exception(error) if error else caller.set_result(None)

@@ -11,16 +11,19 @@ from fanline.errors import MessageError
 
 Codec = Literal["zstd", "gzip"]
 
+BALANCED, FAST, FASTEST = 3, 1, -1
+"""Levels of zstd. The fastest only looks for repeats, and so spends next to nothing on what has none."""
+
 
 def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def compress(data: bytes, codec: Codec = "zstd", *, hurry: bool = False) -> bytes:
+def compress(data: bytes, codec: Codec = "zstd", *, level: int = BALANCED) -> bytes:
     """Both codecs carry a checksum, which `decompress` checks."""
     if codec == "gzip":
         return gzip.compress(data, compresslevel=6, mtime=0)
-    return zstandard.ZstdCompressor(level=1 if hurry else 3, write_checksum=True).compress(data)
+    return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
 
 
 def decompress(data: bytes, limit: int, codec: Codec = "zstd") -> bytes:

@@ -54,23 +54,30 @@ class _Threads(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: _queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = _queue.SimpleQueue()
-        self._unfinished: set[Future[Any]] = set()
+        self._calls: _queue.SimpleQueue[Callable[[], object]] = _queue.SimpleQueue()
+        self._idle: list[None] = []
         self._count = 0
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = _Future()
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
-        if self._count < min(len(self._unfinished), MOST_THREADS):
-            _native.start_new_thread(self._work, ())
-            self._count += 1
-        self._calls.put((future, partial(function, *args, **kwargs)))
+        self.start(partial(_fulfil, future, partial(function, *args, **kwargs)))
         return future
+
+    def start(self, call: Callable[[], object]) -> None:
+        """For a call that never raises."""
+        try:
+            self._idle.pop()
+        except IndexError:
+            if self._count < MOST_THREADS:
+                _native.start_new_thread(self._work, ())
+                self._count += 1
+        self._calls.put(call)
 
     def _work(self) -> None:
         while True:
-            _fulfil(*self._calls.get())
+            self._calls.get()()
+            if len(self._idle) < MOST_THREADS:
+                self._idle.append(None)
 
 
 def _fulfil(future: Future[T], call: Callable[[], T]) -> None:
@@ -159,6 +166,7 @@ def _answer(task: asyncio.Task[T], future: Future[T]) -> None:
 
 _portals: dict[int, _Portal] = {}
 """By process id. A fork keeps its parent's, since closing that would disturb the parent's connections."""
+_threads: dict[int, _Threads] = {}
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -209,6 +217,28 @@ def wait(coroutine: Coroutine[Any, Any, T]) -> T:
         while not done.acquire(blocking=False):
             time.sleep(min(0.0002 + (time.monotonic() - began) / 10, 0.05))
     return future.result()
+
+
+def aside(call: Callable[[], object], then: Callable[[BaseException | None], object]) -> None:
+    """Make a blocking call on another thread, and give its error, or None, to `then` on the running loop.
+
+    It is `asyncio.to_thread` at half the cost, and does not wait behind the program's own use of that.
+    """
+    loop = asyncio.get_running_loop()
+
+    def run() -> None:
+        failure = None
+        try:
+            call()
+        except BaseException as error:
+            failure = error
+        try:  # noqa: SIM105
+            loop.call_soon_threadsafe(then, failure)
+        except RuntimeError:  # The loop is closed.
+            pass
+
+    pid = os.getpid()
+    (_threads.get(pid) or _threads.setdefault(pid, _Threads())).start(run)
 
 
 def uninterrupted(call: Callable[[], T]) -> T:

@@ -23,7 +23,7 @@ class Burst(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Packed(Struct, frozen=True, array_like=True, gc=False):
-    """How to get back a body that was too big to travel as it is. Some stored ones have a fourth field."""
+    """How to get back a body that was too big to travel as it is."""
 
     size: int
     codec: str | None

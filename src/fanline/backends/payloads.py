@@ -25,7 +25,8 @@ def keys_of(envelopes: Iterable[Envelope]) -> set[str]:
 class Packer:
     """For one publish. A big body is packed once, however many queues it goes to."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = compression.FAST) -> None:
+        self._level = level
         self.keys: list[str] = []
         self.unstored: dict[str, bytes] = {}
         self._packed: dict[int, Envelope] = {}
@@ -37,18 +38,18 @@ class Packer:
         if len(envelope.body) <= INLINE_LIMIT:
             return envelope
         if id(envelope.body) not in self._packed:
-            self._packed[id(envelope.body)], blobs = pack(envelope)
+            self._packed[id(envelope.body)], blobs = pack(envelope, self._level)
             self.keys += blobs
             self.unstored |= blobs
         small = self._packed[id(envelope.body)]
         return replace(envelope, body=small.body, packed=small.packed)
 
 
-def pack(envelope: Envelope) -> tuple[Envelope, dict[str, bytes]]:
+def pack(envelope: Envelope, level: int = compression.FAST) -> tuple[Envelope, dict[str, bytes]]:
     """The envelope as it fits a row, and by its key the blob that it points at, if compressing was not enough."""
     if (size := len(envelope.body)) <= INLINE_LIMIT:
         return envelope, {}
-    data = compression.compress(envelope.body, hurry=True)
+    data = compression.compress(envelope.body, level=level)
     if len(data) <= INLINE_LIMIT:
         return replace(envelope, body=data, packed=Packed(size, "zstd")), {}
     key = new_id()

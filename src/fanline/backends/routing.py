@@ -1,7 +1,7 @@
 """Which queues a message goes to. Pure."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -15,41 +15,43 @@ _UNREADABLE = object()
 
 
 def by_topic(envelopes: Iterable[Envelope]) -> dict[str, list[Envelope]]:
-    grouped = defaultdict(list)
+    grouped: dict[str, list[Envelope]] = {}
     for envelope in envelopes:
-        grouped[envelope.topic].append(envelope)
+        grouped.setdefault(envelope.topic, []).append(envelope)
     return grouped
 
 
-def route(
-    envelopes: Sequence[Envelope],
-    subscribers: Callable[[str], Sequence[Subscription]],
-    strict: bool,
-    store: str,
-) -> list[Route]:
-    """A queue gets what any version of its filter passes, so no version of the code can starve another.
+class Router:
+    """A queue gets what any version of its filter passes, so no version of the code can starve another."""
 
-    `subscribers` gives a topic's subscriptions, and `store` is named in a refusal.
-    """
-    routes = []
-    for topic, batch in by_topic(envelopes).items():
-        queues = defaultdict(list)
-        for subscription in subscribers(topic):
-            queues[subscription.queue].append(subscription)
-        if strict and not queues:
-            raise no_subscriber(topic, store)
-        bodies = None
-        for queue, versions in queues.items():
-            filters, passing = [version.where for version in versions], batch
-            if any(filters):
-                bodies = bodies or [decoded(envelope.body) for envelope in batch]
-                passing = []
-                for envelope, body in zip(batch, bodies, strict=True):
-                    votes = [not where or passes(where, body) for where in filters]
-                    if any(votes):
-                        passing.append(envelope if all(votes) else replace(envelope, disputed=True))
-            routes.append(Route(queue, topic, True in [version.timed for version in versions], passing))
-    return routes
+    def __init__(self, subscriptions: Iterable[Subscription] = (), store: str = "") -> None:
+        """`store` is named in a refusal."""
+        self._store = store
+        versions = defaultdict(list)
+        for subscription in subscriptions:
+            versions[subscription.topic, subscription.queue].append(subscription)
+        self._queues: dict[str, list[tuple[str, bool, list[Policy | None]]]] = {}
+        for (topic, queue), its in versions.items():
+            filters, is_timed = [each.where for each in its], any(each.timed for each in its)
+            self._queues.setdefault(topic, []).append((queue, is_timed, filters if any(filters) else []))
+
+    def route(self, envelopes: Sequence[Envelope], strict: bool) -> list[Route]:
+        routes = []
+        for topic, batch in by_topic(envelopes).items():
+            if strict and topic not in self._queues:
+                raise no_subscriber(topic, self._store)
+            bodies = None
+            for queue, is_timed, filters in self._queues.get(topic, ()):
+                passing = batch
+                if filters:
+                    bodies = bodies or [decoded(envelope.body) for envelope in batch]
+                    passing = []
+                    for envelope, body in zip(batch, bodies, strict=True):
+                        votes = [not where or passes(where, body) for where in filters]
+                        if any(votes):
+                            passing.append(envelope if all(votes) else replace(envelope, disputed=True))
+                routes.append(Route(queue, topic, is_timed, passing))
+        return routes
 
 
 def decoded(body: bytes) -> object:

@@ -14,7 +14,7 @@ import pytest
 
 from fanline import App, Reject, Row, StoreError
 from fanline.backends.sqlite.connection import LOOK_EVERY, Step
-from fanline.backends.sqlite.database import Database
+from fanline.backends.sqlite.database import Aborted, Database
 
 
 def outside(app):
@@ -100,7 +100,7 @@ def test_a_write_that_fails_takes_no_other_in_its_group_with_it(tmp_path):
         database, insert = Database(tmp_path / "file.db"), "INSERT INTO queues (name) VALUES (?1)"
         writes = [database.write(Step(insert, [(name,)])) for name in "aab"]
         outcomes = await asyncio.gather(*writes, return_exceptions=True)
-        assert [type(outcome) for outcome in outcomes] == [list, StoreError, list]
+        assert [type(outcome) for outcome in outcomes] == [list, Aborted, list]
         assert database.select("SELECT name FROM queues") == [("a",), ("b",)]
         database.close()
 

@@ -1,7 +1,6 @@
 """Subscribing and publishing, as scripts that any kind of connection can play."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -60,7 +59,7 @@ _published = attrgetter("published")
 class _Routing(NamedTuple):
     version: int
     queues: dict[str, int]
-    topics: dict[str, list[Subscription]]
+    router: routing.Router
     subscriptions: list[Subscription]
 
 
@@ -116,7 +115,7 @@ class Publishing:
         while True:
             is_fresh, known = not known, known or (yield from self._load())
             try:
-                routes = routing.route(envelopes, known.topics.__getitem__, strict, self._server.name)
+                routes = known.router.route(envelopes, strict)
             except NoSubscriber:
                 if is_fresh:
                     raise
@@ -187,10 +186,9 @@ class Publishing:
         [(version, names, ids, wishes)] = found or (
             yield partial(self._aside, _ROUTING) if self._aside else _ROUTING
         )
-        topics = defaultdict(list)
-        for subscription in (subscriptions := [Subscription(*msgspec.json.decode(wish)) for wish in wishes]):
-            topics[subscription.topic].append(subscription)
-        self._routing = known = _Routing(version, dict(zip(names, ids, strict=True)), topics, subscriptions)
+        subscriptions = [Subscription(*msgspec.json.decode(wish)) for wish in wishes]
+        router = routing.Router(subscriptions, self._server.name)
+        self._routing = known = _Routing(version, dict(zip(names, ids, strict=True)), router, subscriptions)
         self._notified = {}
         return known
 

@@ -22,7 +22,7 @@ from fanline.backends.sqlite.blobs import FileBlobs
 from fanline.backends.sqlite.connection import Step
 from fanline.backends.sqlite.database import Database
 from fanline.backends.sqlite.fair_queuing import take
-from fanline.backends.sqlite.publisher import SqlitePublisher
+from fanline.backends.sqlite.publisher import REROUTE, SqlitePublisher
 from fanline.backends.sqlite.schema import DEAD, DELAYED, LEASED, READY, RETRYING
 
 POLL = 0.01
@@ -80,9 +80,10 @@ _REDRIVE = f"""
     {ordering.appending(f"SELECT queue, lane, key, blob, envelope FROM messages WHERE {_HELD}")};
     DELETE FROM messages WHERE {_HELD}
 """
-_RETIRE = """
+_RETIRE = f"""
     DELETE FROM subscriptions WHERE queue = (SELECT id FROM queues WHERE name = ?1);
-    DELETE FROM queues WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE queue = queues.id)
+    DELETE FROM queues WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM messages WHERE queue = queues.id);
+    {REROUTE}
 """
 _TOKENS = 2**22
 """Each broker has a range of this many lease numbers, by which its leases can be found."""

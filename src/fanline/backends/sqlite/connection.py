@@ -13,6 +13,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,12 +51,15 @@ class Step(NamedTuple):
     """Zero the pages that it frees, which hold old rows. For messages too, that would multiply what is written."""
 
 
+_wipes, _has_results = attrgetter("wipes"), attrgetter("has_results")
+
+
 class Connection(sqlite3.Connection):
     def __init__(self, path: Path) -> None:
         super().__init__(path, timeout=0, isolation_level=None, check_same_thread=False)
         self._inserts: dict[str, str] = {}
         self._next_look = 0.0
-        self._wipes = False
+        self._wipes = self._is_staged = False
         try:
             self.executescript(_SET_UP)
             migrate(self, path)
@@ -77,10 +81,11 @@ class Connection(sqlite3.Connection):
 
     def stage(self, steps: Sequence[Step]) -> tuple[str, Sequence[Any]]:
         """Return the statement that runs the steps as one transaction, and its parameters."""
-        if (wipes := True in [step.wipes for step in steps]) != self._wipes:
+        if (wipes := any(map(_wipes, steps))) != self._wipes:
             self.execute(f"PRAGMA secure_delete = {'ON' if wipes else 'FAST'}")
             self._wipes = wipes
-        if _is_lone(steps):
+        self._is_staged = len(steps) > 1 or len(steps[0].rows) > 1
+        if not self._is_staged:  # One row needs no staging.
             return f"INSERT INTO apply {self._insert(steps[0])}", steps[0].rows[0]
         runs = [
             (insert, [row for step in run for row in step.rows])
@@ -94,9 +99,9 @@ class Connection(sqlite3.Connection):
 
     def unstage(self, steps: Sequence[Step]) -> list[Any]:
         """Once that statement has run. Return the steps' results, in order."""
-        if not _is_lone(steps):
+        if self._is_staged:
             self.execute("DELETE FROM staged")
-        if True not in [step.has_results for step in steps]:
+        if not any(map(_has_results, steps)):
             return []
         [(results,)] = self.execute("SELECT json_group_array(value) FROM results")
         self.execute("DELETE FROM results")
@@ -113,8 +118,3 @@ class Connection(sqlite3.Connection):
         )
         self._inserts[step.sql] = f"({', '.join(_COLUMNS[: count + 1])}) VALUES ({kind}{', ?' * count})"
         return self._inserts[step.sql]
-
-
-def _is_lone(steps: Sequence[Step]) -> bool:
-    """One row needs no staging."""
-    return len(steps) == len(steps[0].rows) == 1

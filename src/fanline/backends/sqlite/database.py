@@ -33,7 +33,13 @@ PATIENCE = 30.0
 LOG_PATIENCE = 5.0
 """The seconds to wait for the log to be free. A backup may read from it for much longer."""
 
+
+class Aborted(StoreError):
+    """A step's own check, or a constraint, undid its transaction."""
+
+
 _ERRORS = {
+    sqlite3.SQLITE_CONSTRAINT: (Aborted, ""),
     sqlite3.SQLITE_BUSY: (Unavailable, "another program has kept it locked; end that program's transaction"),
     sqlite3.SQLITE_FULL: (Unavailable, "free some disk space; nothing that was stored has been lost"),
     sqlite3.SQLITE_IOERR: (Unavailable, "check the disk's free space; nothing that was stored has been lost"),
@@ -131,9 +137,11 @@ class Database:
 
     def _commit_blocked(self) -> None:
         group: list[_Write] = []
-        with suppress(IndexError):  # A signal handler that publishes may take some of them first.
-            for _ in range(len(self._blocked)):
+        try:
+            while self._blocked:
                 group.append(self._blocked.popleft())
+        except IndexError:  # A signal handler that publishes has taken the rest.
+            pass
         began = time.monotonic()
         pauses = self._transaction(group)
         try:

@@ -2,30 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 
 import msgspec
 
+from fanline._util import compression
 from fanline.backends import payloads, routing
 from fanline.backends.envelope import Envelope
-from fanline.backends.ports import Recorder, Route, Subscription, Unreachable
+from fanline.backends.ports import INLINE_LIMIT, Recorder, Route, Subscription, Unreachable
 from fanline.backends.records import URGENT, lane, write_envelope
 from fanline.backends.sqlite import blobs, ordering, table
 from fanline.backends.sqlite.blobs import FileBlobs
 from fanline.backends.sqlite.connection import Step
-from fanline.backends.sqlite.database import Database
+from fanline.backends.sqlite.database import Aborted, Database
 from fanline.backends.sqlite.schema import DELAYED, READY
 from fanline.errors import StoreError
 
-_SUBSCRIPTIONS = "SELECT name, topic, filter, ordered, timed FROM subscriptions JOIN queues ON queue = id"
-_SUBSCRIBE = """
+_SUBSCRIPTIONS = (
+    "SELECT name, topic, filter, ordered, timed FROM subscriptions JOIN queues ON queue = id ORDER BY seq"
+)
+REROUTE = "UPDATE routing SET version = version + 1"
+"""For every transaction that changes subscriptions."""
+_SUBSCRIBE = f"""
     INSERT OR IGNORE INTO queues (name) VALUES (?1);
     INSERT INTO subscriptions SELECT ?2, id, ?3, ?5, ?4, NULL FROM queues WHERE name = ?1
-    ON CONFLICT DO UPDATE SET ordered = ?4
+    ON CONFLICT DO UPDATE SET ordered = ?4;
+    {REROUTE}
 """
-_UNSUBSCRIBE = """
+_UNSUBSCRIBE = f"""
     DELETE FROM subscriptions
-    WHERE queue = (SELECT id FROM queues WHERE name = ?1) AND topic = ?2 AND filter = ?3 AND timed = ?5
+    WHERE queue = (SELECT id FROM queues WHERE name = ?1) AND topic = ?2 AND filter = ?3 AND timed = ?5;
+    {REROUTE}
 """
 # The padding is the room that a first lease takes. SQLite writes a row that changes size anew, body and all.
 _INSERT = """
@@ -54,12 +61,15 @@ def insert(queue: str, envelopes: Sequence[Envelope]) -> list[Step]:
             rows.append((queue, DELAYED, math.ceil(envelope.due * 1000), at, blob, stored))
         else:
             rows.append((queue, READY, at, at, blob, stored))
-    return [Step(_INSERT, rows), Step(_APPEND, ordered)] if ordered else [Step(_INSERT, rows)]
+    steps = [Step(_INSERT, rows)] if rows else []
+    return [*steps, Step(_APPEND, ordered)] if ordered else steps
 
 
 class SqlitePublisher:
     def __init__(self, database: Database, blobs: FileBlobs) -> None:
         self._database, self._blobs = database, blobs
+        self._routing = 0, routing.Router()
+        """The subscriptions as they were last read, after their version."""
         self.close = database.close
 
     def ensure(self, subscriptions: Sequence[Subscription]) -> None:
@@ -68,16 +78,14 @@ class SqlitePublisher:
     def publish(
         self, envelopes: Sequence[Envelope], *, strict: bool = False, record: Recorder | None = None
     ) -> None:
-        self.deliver(self.route(envelopes, strict), record)
+        if len(envelopes) != 1 or not self._publish_as_before(envelopes, record):
+            self.deliver(self.route(envelopes, strict), record)
 
-    def subscriptions(self, topic: str | None = None) -> list[Subscription]:
-        select = self._database.select
-        rows = (
-            select(f"{_SUBSCRIPTIONS} ORDER BY seq")
-            if topic is None
-            else select(f"{_SUBSCRIPTIONS} WHERE topic = ?", topic)
-        )
-        return [_subscription(*row) for row in rows]
+    def subscriptions(self) -> list[Subscription]:
+        return [
+            Subscription(queue, topic, msgspec.json.decode(where), bool(ordered), bool(timed))
+            for queue, topic, where, ordered, timed in self._database.select(_SUBSCRIPTIONS)
+        ]
 
     def subscribing(self, subscriptions: Sequence[Subscription]) -> Step:
         stored = set(map(_row, self.subscriptions()))
@@ -87,11 +95,16 @@ class SqlitePublisher:
         return Step(_UNSUBSCRIBE, [_row(subscription) for subscription in subscriptions])
 
     def route(self, envelopes: Sequence[Envelope], strict: bool) -> list[Route]:
-        return routing.route(envelopes, self.subscriptions, strict, str(self._database.path))
+        [(version,)] = self._database.select("SELECT version FROM routing")
+        if (known := self._routing)[0] != version:
+            self._routing = known = version, routing.Router(self.subscriptions(), str(self._database.path))
+        return known[1].route(envelopes, strict)
 
     def steps(self, routes: Sequence[Route], record: Recorder | None) -> list[Step]:
         """For messages that all fit their rows."""
-        steps = [step for route in routes for step in insert(route.queue, route.envelopes)]
+        steps = []
+        for route in routes:
+            steps += insert(route.queue, route.envelopes)
         if record and (rows := record(routes)):
             steps.append(table.put(rows))
         return steps
@@ -100,7 +113,7 @@ class SqlitePublisher:
         if not payloads.is_big([envelope for route in routes for envelope in route.envelopes]):
             self._database.commit(*self.steps(routes, record))
             return
-        routes = (packer := payloads.Packer()).fit(routes)
+        routes = (packer := payloads.Packer(compression.FASTEST)).fit(routes)
         try:
             for key, data in packer.unstored.items():
                 self._blobs.store(key, data)
@@ -116,10 +129,25 @@ class SqlitePublisher:
             return int(number)
         raise Unreachable(f'there is no queue "{queue}" in {self._database.path}')
 
+    def _publish_as_before(self, lone: Sequence[Envelope], record: Recorder | None) -> bool:
+        """Save a read: route it by the subscriptions last seen, and have its transaction check that they stand."""
+        version, router = self._routing
+        routes = router.route(lone, False)
+        if not (routes and routes[0].envelopes) or len(lone[0].body) > INLINE_LIMIT:
+            return False
+        steps = self.steps(routes, record)
+        row = (*steps[0].rows[0], version)
+        steps[0] = Step(_unless_rerouted(steps[0].sql, len(row)), [row])
+        try:
+            self._database.commit(*steps)
+        except Aborted:
+            return False
+        return True
 
-@lru_cache(4096)
-def _subscription(queue: str, topic: str, where: str, ordered: int, timed: int) -> Subscription:
-    return Subscription(queue, topic, msgspec.json.decode(where), bool(ordered), bool(timed))
+
+@cache
+def _unless_rerouted(sql: str, version_at: int) -> str:
+    return f"SELECT RAISE(ABORT, 'rerouted') FROM routing WHERE version != ?{version_at}; {sql}"
 
 
 def _row(subscription: Subscription) -> tuple[object, ...]:

@@ -96,6 +96,10 @@ MIGRATIONS = [
     UPDATE messages SET state = {READY} WHERE state = {BLOCKED} AND at = 0;
     DROP INDEX messages_by_key
     """,
+    """
+    CREATE TABLE routing (version INTEGER NOT NULL);  -- one row, which counts the changes to subscriptions
+    INSERT INTO routing VALUES (1)
+    """,
 ]
 
 

@@ -83,9 +83,9 @@ class AwsProducer:
         )
         for topic, its in by_topic.items():
             in_burst = any(envelope.burst for envelope in its)
-            recorded = {topic: [each for each in listings[topic].subscriptions if in_burst or each.timed]}
-            if record and recorded[topic]:
-                await self.record(record(routing.route(its, recorded.__getitem__, False, "")))
+            recorded = [each for each in listings[topic].subscriptions if in_burst or each.timed]
+            if record and recorded:
+                await self.record(record(routing.Router(recorded).route(its, False)))
 
     async def record(self, rows: Sequence[Row] = ()) -> None:
         """Store these, and any that are owed. Their messages are sent, so a failure here must not fail the publish."""

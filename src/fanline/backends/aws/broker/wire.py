@@ -38,7 +38,7 @@ class Meta(Struct, array_like=True, tag=1, gc=False):
     expires: float | None = None
     codec: str | None = None
     unused: str | None = None
-    """Older messages have a checksum here."""
+    """Always null. It keeps the fields after it in their places."""
     spent: int = 0
     """Attempts used by earlier copies of the message."""
     wake: float | None = None
