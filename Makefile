@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SEED ?= 1
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -25,10 +26,10 @@ lint: .venv/dev
 docs: .venv/dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
-chaos: .venv/dev
-	$(BIN)/python -m tests.soak --backend embedded
-	$(BIN)/python -m tests.soak --backend aws
-	$(BIN)/python -m tests.soak --backend postgres
+chaos: chaos-embedded chaos-postgres chaos-aws
+
+chaos-%: .venv/dev
+	$(BIN)/python -m tests.soak --backend $* --seed $(SEED)
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
