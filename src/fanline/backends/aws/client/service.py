@@ -28,6 +28,8 @@ TIME_LIMIT = 5.0
 SILENCE = 30.0
 """An S3 object may be any size, so it has no time limit. It is given up when it stops moving for this long."""
 MOST_AT_ONCE = 64
+LONG_FORM = 2**16
+"""Bytes that take long enough to encode for the loop to be given a turn afterwards."""
 
 _TARGETS = {"sqs": "AmazonSQS", "dynamodb": "DynamoDB_20120810"}
 _FORM: Headers = (("content-type", "application/x-www-form-urlencoded; charset=utf-8"),)
@@ -74,6 +76,7 @@ class Service:
             self._send = partial(self._send, timeout=patience, auto_decompress=False)
         self._keys, self._can_renew = keys, can_renew
         self._turns = asyncio.Semaphore(MOST_AT_ONCE)
+        self._encoding = asyncio.Lock()
 
     async def call(
         self, operation: str, request: Any, subject: str, wait: int = 0, retries: Retries | None = None
@@ -86,7 +89,11 @@ class Service:
                 ("x-amz-target", f"{target}.{operation}"),
             )
         else:
-            body = _form({"Action": operation, "Version": VERSIONS[self.name], **request})
+            # One at a time, or all of a big publish would be encoded before its first call set out.
+            async with self._encoding:
+                body = _form({"Action": operation, "Version": VERSIONS[self.name], **request})
+                if len(body) > LONG_FORM:
+                    await asyncio.sleep(0)
             headers = _FORM
         whole = _Request(operation, subject, self._url, self._scope, headers, body, checksum(body))
         return (await self._persist(whole, wait, retries)).content
