@@ -51,6 +51,7 @@ def publish(
     if file.startswith(("{", '"')) and not os.path.exists(file):  # noqa: PTH110 - Path raises if too long.
         raise UsageError(f"FILE is not the message itself: echo 'JSON' | fanline publish {app} {topic} -")
     with rereadable_text(file) as (text, name):
+        text.reconfigure(newline=None)  # The same lines, whose ends are then found several times as fast.
         warnings = _check(target, timing, text, name)
         with loaded.burst(burst) if burst is not None else nullcontext():
             count = target.publish_many((Json(line) for _, line in _lines(text)), **timing)
