@@ -70,6 +70,11 @@ def test_what_cannot_be_read_keeps_its_body_and_has_no_topic(body, attributes):
     assert (envelope.topic, envelope.body.decode(), envelope.packed) == ("", body, None)
 
 
+def test_a_message_is_measured_in_bytes_with_each_attribute_s_name_type_and_value():
+    sizes = [wire.Outgoing(body, {"n": "é"}, None, False).size for body in ("abc", "aé€")]
+    assert sizes == [3 + 1 + 6 + 2, 6 + 1 + 6 + 2]
+
+
 def test_a_size_with_more_digits_than_an_sqs_number_holds_travels_as_a_string():
     assert [wire.data_type(wire.SIZE, "9" * digits) for digits in (38, 39)] == ["Number", "String"]
 

@@ -40,8 +40,10 @@ class SnsTopic:
 
     async def delivery(self, subscription: str) -> tuple[bool, Policy | None]:
         """Whether it is raw, and its filter on the body."""
-        reply = await self._call("GetSubscriptionAttributes", {"SubscriptionArn": subscription})
-        its = {each.findtext("{*}key"): each.findtext("{*}value") for each in reply.iterfind(".//{*}entry")}
+        request = {"SubscriptionArn": subscription}
+        reply = await self._service.call("GetSubscriptionAttributes", request, self._subject)
+        entries = ElementTree.fromstring(reply).iterfind(".//{*}entry")
+        its = {each.findtext("{*}key"): each.findtext("{*}value") for each in entries}
         policy = its.get("FilterPolicy") if its.get("FilterPolicyScope") == "MessageBody" else None
         return its.get("RawMessageDelivery") == "true", msgspec.json.decode(policy) if policy else None
 
@@ -50,8 +52,11 @@ class SnsTopic:
         for number, entry in enumerate(entries, 1):
             member = f"PublishBatchRequestEntries.member.{number}."
             request[f"{member}Id"] = str(number)
-            request |= {member + name: value for name, value in entry.items()}
-        reply = await self._call("PublishBatch", request)
+            for name, value in entry.items():
+                request[member + name] = value
+        reply = await self._service.call("PublishBatch", request, self._subject)
+        if reply.count(b"<MessageId>") == len(entries):  # Only an entry that was taken has one.
+            return []
         return [
             (
                 entries[int(failure.findtext("{*}Id", "")) - 1],
@@ -61,11 +66,8 @@ class SnsTopic:
                     failure.findtext("{*}SenderFault") != "true",
                 ),
             )
-            for failure in reply.iterfind(".//{*}Failed/{*}member")
+            for failure in ElementTree.fromstring(reply).iterfind(".//{*}Failed/{*}member")
         ]
-
-    async def _call(self, operation: str, request: Entry) -> ElementTree.Element:
-        return ElementTree.fromstring(await self._service.call(operation, request, self._subject))
 
 
 async def topics_named(account: Account, prefix: str) -> list[str]:

@@ -46,13 +46,15 @@ class Subscriptions:
         self._account, self._layout, self._existing = account, layout, existing
         self._registry, self._queues = registry, queues
         self._listings: dict[str, tuple[float, Listing]] = {}
+        self._topics: dict[tuple[str, bool], SnsTopic] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def topic(self, name: str, ordered: bool) -> SnsTopic:
-        address = arn(
-            "sns", self._account.region, await self._account.id(), self._layout.topic(name, ordered)
-        )
-        return SnsTopic(self._account, address, is_ours=True)
+        if (name, ordered) not in self._topics:
+            account = self._account
+            address = arn("sns", account.region, await account.id(), self._layout.topic(name, ordered))
+            self._topics[name, ordered] = SnsTopic(account, address, is_ours=True)
+        return self._topics[name, ordered]
 
     async def of(self, topic: str, ordered: bool, *, strict: bool = False, exact: bool = False) -> Listing:
         """As declared, where SNS may not be asked. With `strict`, `is_unread` is never out of date.

@@ -99,12 +99,13 @@ class Outgoing(Struct, array_like=True, tag=1, gc=False):
     @property
     def size(self) -> int:
         """As AWS counts it: the body, and each attribute's name, type and value."""
-        text = "".join([self.body, *self.attributes, *self.attributes.values()])
+        text = "".join([*self.attributes, *self.attributes.values()])
         if self.external:
             text += "".join(
                 f"{n}{a.DataType}{a.StringValue or a.BinaryValue}" for n, a in self.external.items()
             )
-        return len(text.encode()) + len("String") * len(self.attributes)
+        body = len(self.body) if self.body.isascii() else len(self.body.encode())
+        return body + len(text.encode()) + len("String") * len(self.attributes)
 
     def fields(self) -> dict[str, str]:
         """Made once for all the tries of a send, so that a FIFO queue drops those that repeat."""
