@@ -102,7 +102,7 @@ def test_a_transaction_whose_reply_is_lost_applies_once(rig, fate):
 
 
 @pytest.mark.parametrize("remembers_cancelled", [False, True])
-def test_a_transaction_that_is_repeated_with_its_token_never_applies_twice(rig, remembers_cancelled):
+def test_a_transaction_that_any_client_repeats_with_its_token_applies_once(rig, remembers_cancelled):
     table, first = rig.proxied(strategy="split", **EAGER), {}
     table.put_item(Item=OLD)
 
@@ -118,6 +118,7 @@ def test_a_transaction_that_is_repeated_with_its_token_never_applies_twice(rig, 
     token = table.name[-32:]
     change = update("ADD n :one REMOVE body", one=1)
     transact(table, change, ClientRequestToken=token)
+    transact(rig.large(table.table, **EAGER), change, ClientRequestToken=token)
     transact(table, change, ClientRequestToken=token)
     table.collect_garbage(grace=0)
     assert rig.holds_only(table, KEY | {"n": 2})

@@ -50,8 +50,8 @@ class Transaction:
         try:
             for write in self._writes:
                 await write.begin()
-            # DynamoDB would not know a repeat of that one, if its items have become ordinary since.
-            if self._receipt and self._calls.store.changed_token and await self._receipt.exists():
+            # DynamoDB would not know a repeat of one that changed its token, if its items are ordinary by now.
+            if self._receipt and await self._receipt.exists():
                 return lost_reply()
             while True:
                 await attempts.next()
@@ -133,7 +133,6 @@ class Transaction:
         if code == MISMATCH and self._token and self._token_was_cancelled:
             # The token went with an attempt of this call's that was cancelled. A repeat derives the same one.
             self._token, self._token_was_cancelled = checksum(self._token.encode())[:36], False
-            self._calls.store.changed_token = True
             return True
         if code == "ValidationException":
             if "4 MB" in str(error) or "4MB" in str(error):

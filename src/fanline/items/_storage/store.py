@@ -51,7 +51,6 @@ class Store:
         self.client, self.s3, self.policy, self.keep, self.tidy = client, s3, policy, keep, tidy
         self.io: Transport = Async() if is_async(client) else Blocking()
         self.tables: dict[str, Known] = defaultdict(Known)
-        self.changed_token = False  # Whether it has had to commit a transaction under another token.
         for operation in ("PutItem", "UpdateItem", "TransactWriteItems"):
             for stage, veto in (("needs-retry", _veto_retry), ("before-send", _veto_late)):
                 event = f"{stage}.dynamodb.{operation}"
