@@ -348,3 +348,11 @@ def test_a_topic_with_priorities_gives_its_workers_a_second_queue_that_they_read
         each["Properties"]["EventSourceArn"] for each in template.all("Lambda::EventSourceMapping")
     ] == arns
     assert all(arn in template.allowed("OnlyRole", "sqs:ReceiveMessage") for arn in arns)
+
+
+def test_a_worker_with_a_filter_starts_after_the_stack_has_it_and_may_read_it(declare):
+    template = Template(build(declare(ONE.format("fleet=Lambda(), where={'n': [1]}"))))
+    [subscription] = template["Resources"][template.named("OnlyRole")]["DependsOn"]
+    topic = template["Resources"][subscription]["Properties"]["TopicArn"]
+    for action in ("sns:ListSubscriptionsByTopic", "sns:GetSubscriptionAttributes"):
+        assert template.allowed("OnlyRole", action) == [topic]

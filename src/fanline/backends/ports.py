@@ -313,6 +313,11 @@ class Transactional(Protocol):
     async def awrite(self, connection: object, write: Write) -> None: ...
 
 
+class Provisioned(Protocol):
+    async def stack_filter(self, queue: str, topic: str) -> Policy | None:
+        """Of a `provisioned` Broker: what it lets into the queue now. None if that is all, or it may not ask."""
+
+
 class Shared(Protocol):
     """A Broker on a server that handlers use too, so that its outages can make them fail."""
 

@@ -11,6 +11,7 @@ from fanline.backends.aws.layout import Layout
 from fanline.backends.ports import Route, Row, Subscription, Unavailable
 from fanline.testing.suite.tools import UNREAD, message, take, values
 from tests.support import stacks
+from tests.support.emulators import REGION
 from tests.support.proxy import Reply
 
 
@@ -104,3 +105,31 @@ def test_a_record_that_fails_does_not_fail_its_publish_and_is_stored_later(cloud
 
     cloud.play(scenario, Subscription("q", "t", timed=True))
     assert "were published, but reports do not count them yet" in caplog.text
+
+
+def test_what_was_queued_before_the_stack_narrowed_a_filter_is_still_delivered(cloud, monkeypatch):
+    monkeypatch.setattr("fanline._runtime.stages.handoff.STACK_UPDATE", 0)
+    seen, sns = [], cloud.client("sns")
+    with closing(App("app")) as old, closing(App("app")) as new:
+        for name in ("narrowed", "wide", "hidden"):
+            for app, regions in ((old, ["uk", "us"]), (new, ["uk"])):
+                app.worker(app.topic(name), name=name, where={"region": regions})(seen.append)
+        cloud.deploy(old)
+        for name, topic in old.topics.items():
+            topic.publish({"region": "us", "stack": name})
+        old.close()
+        arn = f"arn:aws:sns:{REGION}:{stacks.ACCOUNT}:{cloud.names.topic('narrowed', False)}"
+        [subscription] = sns.list_subscriptions_by_topic(TopicArn=arn)["Subscriptions"]
+        sns.set_subscription_attributes(
+            SubscriptionArn=subscription["SubscriptionArn"],
+            AttributeName="FilterPolicy",
+            AttributeValue='{"region": ["uk"]}',
+        )
+        cloud.proxy.hook = lambda request, forward: (
+            Reply.error("AccessDenied", 403)
+            if request.operation == "ListSubscriptionsByTopic" and b"hidden" in request.body
+            else forward(request)
+        )
+        new.run_until_idle()
+        assert sorted(letter.message["stack"] for letter in Admin(new).dead_letters()) == ["hidden", "wide"]
+    assert seen == [{"region": "us", "stack": "narrowed"}]

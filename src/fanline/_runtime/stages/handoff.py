@@ -2,12 +2,14 @@
 
 During a rolling deploy they are left for an instance of that version. With none running, one that only an older
 filter passes is dropped, which is what the change of filter meant. Any other becomes a dead letter, and so does
-whatever a stack's own filter let in, since a stack does not say whether it is older or newer than this code.
+whatever a stack's own filter still lets in, since a stack does not say whether it is older or newer than this code.
+What was queued before the filter changed is delivered.
 """
 
 import math
 import time
 from collections.abc import Sequence
+from typing import cast
 
 import msgspec
 
@@ -18,7 +20,7 @@ from fanline._runtime.store import Store
 from fanline._runtime.work import GATHERED, Discarded, Unstarted, Work
 from fanline.backends import payloads
 from fanline.backends.envelope import Envelope
-from fanline.backends.ports import Subscription, Unreachable
+from fanline.backends.ports import Provisioned, Subscription, Unreachable
 from fanline.errors import MessageError, Reject
 from fanline.filters import Policy, matches
 from fanline.worker import Worker
@@ -69,6 +71,12 @@ class Handoff(Stage):
             return Unstarted(min(max(waited / 10, 0.1), 10))
         if envelope.topic not in self._topics:
             return Reject(f'it is from "{envelope.topic}", which this worker does not take')
+        if is_from_stack:  # Only after the wait, which outlasts any listing from before the stack changed.
+            where = await cast(Provisioned, self._store.broker).stack_filter(
+                self._worker.name, envelope.topic
+            )
+            if not await self._passes(envelope, where):
+                return None
         if is_for_newer:
             return Reject(
                 "only another version of this worker's filter passes it: run that code, or see `fanline status`"

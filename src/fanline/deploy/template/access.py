@@ -41,8 +41,11 @@ def allow(service: str, actions: str, resources: Sequence[Json], condition: Json
 def worker(project: Project, name: str) -> list[Json]:
     is_join, is_task = bool(project.app.workers[name].join), isinstance(project.fleets[name], Ecs)
     tasks = [arn("ecs", f"task/{project.cluster}/*")] if is_task else []
+    filtered = [ref(topic_id(feed.topic)) for feed in project.queues[name].feeds if feed.filter_policy]
     return [
         *allow("sqs", f"{LOOK} {PEEK} DeleteMessage", sources(project.queues[name])),
+        # To tell a message that was queued before its filter was narrowed from one that is for other code.
+        *allow("sns", "ListSubscriptionsByTopic GetSubscriptionAttributes", filtered),
         *allow("sqs", "GetQueueUrl SendMessage", [*_own([project.queues[name]]), att(dead_id(name))]),
         *_publisher(project, name),
         # Any message may be in a burst, which the table records, or be too big to travel without the bucket.

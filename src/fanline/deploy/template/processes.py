@@ -22,14 +22,15 @@ def add_own_role(
     policies: Sequence[Json],
 ) -> Json:
     """The one that a process runs as. A topic drops what has no subscriber, so the role waits for the
-    subscriptions to its outputs: the process then starts after them, and is deleted before them.
+    subscriptions to its outputs: the process then starts after them, and is deleted before them. It also waits for
+    its own filters, or new code would take what is queued under an old one for a newer version's.
     """
     outputs = project.outputs(name)
     subscriptions = [
         subscription_id(queue.worker, feed.topic)
         for queue in project.queues.values()
         for feed in queue.feeds
-        if feed.topic in outputs
+        if feed.topic in outputs or (queue.worker == name and feed.filter_policy)
     ]
     rights = (
         rights

@@ -36,6 +36,7 @@ from fanline.backends.ports import (
     Unavailable,
     Unreachable,
 )
+from fanline.filters import Policy
 
 log = logging.getLogger("fanline")
 
@@ -69,6 +70,11 @@ class SqsBroker:
 
     async def subscriptions(self) -> list[Subscription]:
         return await self._subscriptions.all()
+
+    async def stack_filter(self, queue: str, topic: str) -> Policy | None:
+        own = (await self._registry.find(queue)).own
+        listing = await self._subscriptions.of(topic, own.is_ordered, exact=True)
+        return None if listing.is_declared else listing.body_filters.get(own.name)
 
     async def unsubscribe(self, subscriptions: Sequence[Subscription]) -> None:
         """Subscriptions are the stack's: the next deploy ends them."""

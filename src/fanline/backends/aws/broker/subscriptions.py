@@ -32,6 +32,8 @@ class Listing(NamedTuple):
     """SNS said that the topic has no subscription of any protocol."""
     is_guess: bool = False
     """SNS was unavailable, so this is what the code declares."""
+    is_declared: bool = False
+    """It is what the code declares, for whatever reason."""
 
 
 class Subscriptions:
@@ -101,6 +103,7 @@ class Subscriptions:
                 for feed in worker.layout.feeds
                 if feed.topic == topic and feed.filter_policy
             },
+            is_declared=True,
         )
 
     async def _list(self, topic: str, ordered: bool) -> Listing:
