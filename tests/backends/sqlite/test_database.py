@@ -191,3 +191,23 @@ app.close()
         assert parent.stdout.read()
     app.run_until_idle()
     assert seen == [0, 1, 2, 3]
+
+
+def test_status_says_that_the_disk_is_full_until_space_is_freed(project):
+    (project.folder / ".fanline").mkdir()
+    project.write("""
+        import subprocess, sys
+        app.worker(app.topic("jobs"), name="take")(print)
+        if __name__ == "__main__":
+            app.topics["jobs"].publish(1)  # It keeps the store open, as a worker would.
+            for change in ("cat /dev/zero > .fanline/filler", "rm .fanline/filler"):
+                subprocess.run(f"{change}; '{sys.executable}' -m fanline status app.py; echo END", shell=True)
+    """)
+    on_a_small_disk = 'mount -t tmpfs -o size=20m disk .fanline && "$0" app.py'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", on_a_small_disk, sys.executable]
+    done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    if done.stderr.startswith(("unshare:", "mount:")):
+        pytest.skip(done.stderr)
+    full, freed, _ = done.stdout.split("END")
+    assert "take" in full and "is full, with 0 MB free" in full
+    assert "take" in freed and "is full" not in freed

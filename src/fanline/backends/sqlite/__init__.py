@@ -1,5 +1,6 @@
 """The backend that needs no server: one SQLite file for each app, shared by any number of processes."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from fanline.backends.sqlite.broker import SqliteBroker
 from fanline.backends.sqlite.database import Database
 from fanline.backends.sqlite.publisher import SqlitePublisher
 from fanline.backends.sqlite.table import SqliteTable
+
+LEAST_FREE = 10 * 10**6
+"""Bytes. A write that is refused is taken back, so a disk that is too full may still have some left."""
 
 
 class Sqlite:
@@ -35,7 +39,14 @@ class Sqlite:
         await self.blobs.prune()
 
     async def warnings(self) -> list[str]:
-        return []
+        folder = self._database.path.parent
+        disk = os.statvfs(folder) if folder.exists() else None
+        if not disk or (free := disk.f_bavail * disk.f_frsize) >= LEAST_FREE:
+            return []
+        return [
+            f"The disk of {folder} is full, with {free // 10**6} MB free. Free some space: "
+            "until then `publish` can fail, and workers wait."
+        ]
 
     async def close(self) -> None:
         self._database.close()
