@@ -318,10 +318,15 @@ class App:
         finally:
             declared_burst.reset(token)
 
-    def table(self, name: str) -> Table:
-        """Return the `Table` of this name, in which the app can keep rows of its own. It need not be created first."""
+    def table(self, name: str, *, exact: bool = True) -> Table:
+        """Return the `Table` of this name, in which the app can keep rows of its own. It need not be created first.
+
+        On AWS, `exact=False` halves the write units of `update` and `put_if`. After a lost reply, a write that was
+        made may then count as refused, so use it only where making each change twice is harmless.
+        """
         return Table(
-            lambda call: self.client.acall(lambda store: call(store.table)), check_name("table", name)
+            lambda call: self.client.acall(lambda store: call(store.exact_table if exact else store.table)),
+            check_name("table", name),
         )
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:

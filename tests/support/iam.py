@@ -1,7 +1,7 @@
 """IAM, for a `Proxy`: what each request needs, by AWS's Service Authorization Reference, and whether its role has it.
 
 A process gives its role's name as its access key. A call that is not known here needs an action of its own name,
-which no role has, so a first transaction or multipart upload fails the test and is not let through unseen.
+which no role has, so a first multipart upload fails the test and is not let through unseen.
 """
 
 import re
@@ -89,6 +89,10 @@ def _sns(request: Request, _: Reply) -> Iterator[Need]:
 
 def _dynamodb(request: Request, _: Reply) -> Iterator[Need]:
     body = request.json()
+    if actions := body.get("TransactItems"):  # Each needs what it would need alone.
+        for [(kind, action)] in map(dict.items, actions):
+            yield Need(f"dynamodb:{kind}Item", _arn("dynamodb", f"table/{action['TableName']}"))
+        return
     for table in body.get("RequestItems") or [body.get("TableName")]:
         yield Need(f"dynamodb:{request.operation}", _arn("dynamodb", f"table/{table}"))
 

@@ -17,6 +17,7 @@ class Store:
         self.url, self.app, self.workers, self.existing = url, app, workers, existing
         self.abilities = backend.abilities
         self.broker, self.table, self.blobs = backend.broker, backend.table, backend.blobs
+        self.exact_table = backend.exact_table
         self.prune, self.warnings, self.close = backend.prune, backend.warnings, backend.close
         self.lease, self.keep = seconds(config.lease), seconds(config.keep)
         self.ledger = Ledger(self.table, self.keep, is_spread=self.abilities.spreads)

@@ -351,6 +351,10 @@ class Backend(Protocol):
     def table(self) -> Table: ...
 
     @property
+    def exact_table(self) -> Table:
+        """The same rows. Even after a lost reply, its `put_if` never says that a write that was made was refused."""
+
+    @property
     def blobs(self) -> Blobs: ...
 
     async def prune(self) -> None:

@@ -37,8 +37,9 @@ scheduled = app.topic("scheduled", str)
 slices = {platform: app.topic(platform, Slice) for platform in PLATFORMS}
 messages = {platform: app.topic(f"{platform}_messages", PushKey) for platform in PLATFORMS}
 
-subscriber_table = app.table("subscribers")
-alert_table = app.table("alerts")
+# Every conditional write of push's is safe to make twice, so its busy tables do without `exact` and its price.
+subscriber_table = app.table("subscribers", exact=False)
+alert_table = app.table("alerts", exact=False)
 
 
 def platform_of(channel: str) -> str:

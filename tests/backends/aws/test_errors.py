@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
@@ -297,3 +298,44 @@ def test_a_missing_permission_is_one_line_that_names_it(cloud, project):
     assert f'AWS denied sns:Publish on topic "{cloud.names.prefix}-demo-t"' in line
     assert "an explicit deny in a service control policy" in line
     assert cloud.proxy.calls["PublishBatch"] == 1
+
+
+@pytest.mark.parametrize("rival", ["update", "put", "delete"])
+def test_an_update_applies_once_though_its_reply_is_lost_and_a_rival_writes_next(cloud, rival):
+    key, seen = ("p", "s"), []
+
+    def append(row):
+        seen.append(row.value)
+        return row._replace(value=row.value + b"+"), len(seen)
+
+    def overtake(request, forward):
+        if request.operation not in ("PutItem", "TransactWriteItems"):
+            return forward(request)
+        cloud.proxy.hook = None
+        forward(request)
+        arguments = {
+            "update": (key, lambda row: (row._replace(value=row.value + b"b"), None)),
+            "put": ([Row(*key, b"a+b")],),
+            "delete": ([key],),
+        }
+        app.wait(getattr(table, rival)(*arguments[rival]))
+        return None
+
+    with closing(App("app")) as app:
+        table = app.table("t")
+        cloud.deploy(app)
+        app.wait(table.put([Row(*key, b"a", "v")]))
+        cloud.proxy.hook = overtake
+        assert (app.wait(table.update(key, append)), seen) == (1, [b"a"])
+        assert app.wait(table.range("p")) == ([] if rival == "delete" else [("s", b"a+b")])
+        assert app.wait(table.put_if([(Row(*key, b"late", "w"), "v")])) == [False]
+
+
+@pytest.mark.parametrize("reason", ["TransactionConflict", "ThrottlingError"])
+def test_a_conditional_write_that_is_cancelled_for_a_passing_reason_is_tried_again(cloud, reason):
+    cancelled = {"__type": "TransactionCanceledException", "CancellationReasons": [{"Code": reason}]}
+    with closing(App("app")) as app:
+        cloud.deploy(app)
+        cloud.proxy.hook = first_try_of_each(lambda request, forward: Reply.of(cancelled, 400))
+        assert app.wait(app.table("t").put_if([(Row("p", "s", b"", "v"), None)])) == [True]
+    assert cloud.proxy.calls["TransactWriteItems"] == 2

@@ -5,8 +5,10 @@ import signal
 import psutil
 import pytest
 
-from fanline.backends.ports import DeadLetter, Delivery, Release, Row, Unavailable
+from fanline import backends
+from fanline.backends.ports import DeadLetter, Delivery, Release, Row, Unavailable, update
 from fanline.backends.postgres import server
+from fanline.backends.postgres.connection import AsyncLink
 from fanline.backends.postgres.statements import Statement
 from fanline.testing.suite.tools import message, nothing, take, values
 from tests.support.commands import until
@@ -30,6 +32,29 @@ def test_a_lost_reply_changes_no_answer(relay, on_backend):
         relay.lose_reply_to = b".put_if("
         claims = [(Row("p", "s", b"", version), None) for version in ("mine", "second")]
         assert await table.put_if(claims) == [True, False] and not relay.lose_reply_to
+
+    on_backend(relay.url, test)
+
+
+def test_an_update_applies_once_though_its_reply_is_lost_and_a_rival_writes_next(
+    relay, postgres_url, on_backend, monkeypatch
+):
+    def append(text):
+        return lambda row: (Row("p", "s", (row.value if row else b"") + text), None)
+
+    async def test(backend):
+        async def after_the_rival(where):
+            monkeypatch.setattr(AsyncLink, "open", connect)
+            await update(rival.table, ("p", "s"), append(b"b"))
+            return await connect(where)
+
+        await backend.table.get([("p", "s")])
+        rival, connect = backends.connect(postgres_url, "shop"), AsyncLink.open
+        monkeypatch.setattr(AsyncLink, "open", after_the_rival)
+        relay.lose_reply_to = b".put_if("
+        await update(backend.table, ("p", "s"), append(b"a"))
+        await rival.close()
+        assert AsyncLink.open is connect and sorted((await backend.table.range("p"))[0][1]) == [*b"ab"]
 
     on_backend(relay.url, test)
 

@@ -32,6 +32,7 @@ class Aws:
         self._account = account = Account()
         queues = Queues(account)
         self.table = DynamoTable(account, layout.table)
+        self.exact_table = DynamoTable(account, layout.table, exact=True)
         self.blobs = S3Blobs(account, layout, self.table, settings.listed(config.buckets))
         self._registry = QueueRegistry(layout, existing, account.region, queues)
         subscriptions = Subscriptions(account, layout, existing, self._registry, queues)

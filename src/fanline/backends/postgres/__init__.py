@@ -30,7 +30,7 @@ class Postgres:
     def __init__(self, url: str, app: str, existing: Mapping[str, str]) -> None:
         self._pool = pool = LoopPool(Server(url, app))
         self.blobs = PostgresBlobs(pool)
-        self.table = PostgresTable(pool)
+        self.table = self.exact_table = PostgresTable(pool)
         self.broker = PostgresBroker(pool, self.blobs)
 
     @classmethod

@@ -26,7 +26,7 @@ class Sqlite:
     def __init__(self, url: str, app: str, existing: Mapping[str, str]) -> None:
         self._database = database = Database(Path(url, f"{app}.db").expanduser().absolute())
         self.blobs = FileBlobs(database)
-        self.table = SqliteTable(database)
+        self.table = self.exact_table = SqliteTable(database)
         self._publisher = SqlitePublisher(database, self.blobs)
         self.broker = SqliteBroker(database, self.blobs, self._publisher)
 

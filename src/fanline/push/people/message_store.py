@@ -19,7 +19,7 @@ PREFIX = "message:"
 
 State = Literal["pending", "accepted", "dead", "failed", "expired", "cancelled"]
 
-table = app.table("messages")
+table = app.table("messages", exact=False)
 
 
 class Push(Struct, array_like=True, gc=False, tag=1):

@@ -23,7 +23,7 @@ from fanline.push.topology import app
 LATEST = 86400
 """How long after an alert expires its receipts are taken."""
 
-table = app.table("receipts")
+table = app.table("receipts", exact=False)
 
 
 class Received(NamedTuple):

@@ -32,9 +32,9 @@ class Kind(Enum):
 # By code, not status: SQS throttles with 403. It also has an old and a new spelling for each.
 _CODES = {
     Kind.PASSING: """OverLimit TransactionConflict InternalError InternalFailure ServiceUnavailable RequestTimeout
-        RequestExpired OperationAborted ReplicatedWriteConflict""",
+        RequestExpired OperationAborted ReplicatedWriteConflict TransactionInProgress""",
     Kind.THROTTLED: """RequestThrottled Throttling Throttled KmsThrottled KMSThrottling RequestLimitExceeded
-        ProvisionedThroughputExceeded SlowDown TooManyRequests""",
+        ProvisionedThroughputExceeded SlowDown TooManyRequests ThrottlingError""",
     Kind.EXPIRED: "ExpiredToken",
     Kind.CREDENTIALS: """InvalidClientTokenId UnrecognizedClient SignatureDoesNotMatch InvalidSignature
         InvalidSecurity InvalidAccessKeyId InvalidToken RequestTimeTooSkewed MissingAuthenticationToken""",
@@ -94,6 +94,8 @@ def read(status: int, body: bytes) -> Fault:
         else:
             fields = msgspec.json.decode(body, type=dict)
             code, message = fields.get("__type"), fields.get("message") or fields.get("Message")
+            for reason in fields.get("CancellationReasons", ()):  # Fanline's transactions have one action.
+                code = reason.get("Code")
     except (ElementTree.ParseError, msgspec.DecodeError):
         code = message = None
     return Fault(str(code or f"HTTP {status}"), str(message or ""), _is_theirs(status))
@@ -105,7 +107,7 @@ def error(fault: Fault, action: str, subject: str, repeated: bool = False) -> St
     match fault.kind:
         case Kind.DENIED:
             # AWS's own words say when the cause is a key, an endpoint or the organisation.
-            permission = action.removesuffix("Batch")
+            permission = action.removesuffix("Batch").replace("TransactWriteItems", "PutItem")
             whose = "its owner's policy and " if is_existing else ""
             fix = f"allow it in {whose}this identity's IAM policy"
             return Unreachable(f"AWS denied {permission} on {subject}: {fix} ({fault})")

@@ -81,8 +81,9 @@ _reply = msgspec.json.Decoder(_Reply).decode
 
 
 class DynamoTable:
-    def __init__(self, account: Account, name: str) -> None:
+    def __init__(self, account: Account, name: str, *, exact: bool = False) -> None:
         self._account, self._name = account, name
+        self._conditional_put = "TransactWriteItems" if exact else "PutItem"
         self._subject = f'table "{name}" in {account.region}'
         self._spreader = Spreader(self)
         self._lines: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -181,7 +182,7 @@ class DynamoTable:
     async def _put_if(self, row: Row, version: str | None) -> bool:
         condition = _ABSENT if version is None else f"n = :n AND {_LIVE}"
         values = _now() if version is None else _now() | {":n": {"S": version}}
-        outcome = await self._conditional("PutItem", {"Item": _item(row)}, condition, values)
+        outcome = await self._conditional(self._conditional_put, {"Item": _item(row)}, condition, values)
         if not isinstance(outcome, Refused):
             return True
         # It may have failed against its own first try.
@@ -238,9 +239,12 @@ class DynamoTable:
         terms: Json = {"TableName": self._name, "ConditionExpression": condition}
         if values:
             terms["ExpressionAttributeValues"] = values
+        whole = request | terms
+        if operation == "TransactWriteItems":  # Only this has a token, by which DynamoDB knows a second try.
+            whole = {"TransactItems": [{"Put": whole}], "ClientRequestToken": secrets.token_hex(16)}
         try:
             async with self._line((request.get("Key") or request["Item"])["p"]["S"]):
-                return await self._call(operation, request | terms, retries)
+                return await self._call(operation, whole, retries)
         except Refused as refusal:
             if refusal.kind is not Kind.CONDITION:
                 raise
