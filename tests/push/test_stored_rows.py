@@ -45,11 +45,8 @@ TOTALS = bytes.fromhex(
     "73745f6d737ba87265636f7264656401"
 )
 STALE_AFTER = bytes.fromhex("9301cb40ac200000000000cb41d954fc40000000")
-STORIES = [bytes.fromhex("81a363757091a2756b"), bytes.fromhex("920181a363757091a2756b")]
-QUOTAS = [
-    bytes.fromhex("92cb41d954fc4067dd78cb3fb3b96e66e8c0f6"),
-    bytes.fromhex("83a47479706501a466726565cb41d954fc4067dd78a56c6576656ccb3fb3b96e66e8c0f6"),
-]
+STORY = bytes.fromhex("920181a363757091a2756b")
+QUOTA = bytes.fromhex("83a47479706501a466726565cb41d954fc4067dd78a56c6576656ccb3fb3b96e66e8c0f6")
 BINDING = bytes.fromhex("9401a3616e6ec4023061cb41d954fc40000000")
 USER = bytes.fromhex("92019192a461706e73b8656338386238623438333632353535376666366137656237")
 PUSH = bytes.fromhex(
@@ -137,11 +134,10 @@ def test_a_stored_key_still_admits_its_holder(wait):
     assert (key.name, key.topics, key.read_only) == ("desk", ["sport/*"], True)
 
 
-@pytest.mark.parametrize("value", STORIES)
-def test_a_stored_story_still_names_its_alerts(wait, value):
+def test_a_stored_story_still_names_its_alerts(wait):
     wait(
         alert_table.put(
-            [Row("alert/next", "alert", ALERT.replace(b"cup", b"new")), Row("story/s", "alerts", value)]
+            [Row("alert/next", "alert", ALERT.replace(b"cup", b"new")), Row("story/s", "alerts", STORY)]
         )
     )
     assert wait(alert_store.earlier_in_story("s", wait(alert_store.get("next")), join=True)) == {
@@ -149,10 +145,9 @@ def test_a_stored_story_still_names_its_alerts(wait, value):
     }
 
 
-@pytest.mark.parametrize("value", QUOTAS)
-def test_a_stored_quota_still_makes_a_sender_wait(wait, monkeypatch, value):
+def test_a_stored_quota_still_makes_a_sender_wait(wait, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: 1.7e9)
-    wait(alert_table.put([Row("quota/fcm", "use", value)]))
+    wait(alert_table.put([Row("quota/fcm", "use", QUOTA)]))
     assert wait(quota.Quota(600_000, 60).reserve("fcm", 1, 10**6)) - 1.7e9 == pytest.approx(1.62, abs=0.01)
 
 

@@ -190,17 +190,12 @@ async def earlier_in_story(story: str, alert: Alert, *, join: bool) -> dict[str,
     key = f"story/{story}", "alerts"
 
     def joined(stored: Row | None) -> tuple[Row | None, dict[str, list[str]]]:
-        told = _told(stored.value) if stored else {}
+        told = _story(stored.value).told if stored else {}
         longer = Story(told | {alert.id: [] if alert.is_narrow else alert.topics})
         before = dict(takewhile(lambda each: each[0] != alert.id, told.items()))
         return Row(*key, msgspec.msgpack.encode(longer), expires=alert.kept_until) if join else None, before
 
     return await table.update(key, joined)
-
-
-def _told(value: bytes) -> dict[str, list[str]]:
-    story: Story | dict[str, list[str]] = _story(value)
-    return story.told if isinstance(story, Story) else story
 
 
 def _key(id: str) -> tuple[str, str]:
@@ -212,4 +207,4 @@ def _row(alert: Alert) -> Row:
 
 
 _decode = msgspec.msgpack.Decoder(Alert).decode
-_story = msgspec.msgpack.Decoder(Story | dict[str, list[str]]).decode  # The first had no version.
+_story = msgspec.msgpack.Decoder(Story).decode

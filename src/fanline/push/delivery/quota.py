@@ -100,12 +100,11 @@ async def current(channel: str) -> Use:
 
 
 def _use(row: Row | None) -> Use:
-    use = _decode(row.value) if row else Use()
-    return use if isinstance(use, Use) else Use(*use)
+    return _decode(row.value) if row else Use()
 
 
 def _key(channel: str) -> tuple[str, str]:
     return f"quota/{channel}", "use"
 
 
-_decode = msgspec.msgpack.Decoder(Use | tuple[float, float]).decode  # The first had no version.
+_decode = msgspec.msgpack.Decoder(Use).decode
