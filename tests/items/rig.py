@@ -68,14 +68,13 @@ class Rig(ExitStack):
     ) -> Any:
         keys = keys or {"id": "S"}
         table = self.dynamodb.create_table(
-            TableName=f"items-{uuid.uuid4().hex}",
             KeySchema=key_schema(*keys),
             AttributeDefinitions=[
                 {"AttributeName": name, "AttributeType": kind}
                 for name, kind in (keys | (others or {})).items()
             ],
             BillingMode="PAY_PER_REQUEST",
-            **more,
+            **{"TableName": f"items-{uuid.uuid4().hex}"} | more,
         )
         table.meta.client.get_waiter("table_exists").wait(TableName=table.name, WaiterConfig={"Delay": 0.005})
         self.callback(table.delete)

@@ -11,7 +11,7 @@ from fanline.push.delivery.records import Record
 from fanline.push.delivery.setbacks import Setback, of_replies
 from fanline.push.providers.base import Replies
 from fanline.push.topology import Slice, alert_table
-from tests.push.test_stored_rows import ALERT
+from tests.support.push.stored_rows import ALERT
 
 OUTAGE = bytes.fromhex(
     "dc0016010a0a00000000c4000a0081cd23280a008000cb0000000000000000c400c0800081a66f757461676596cb41d9"

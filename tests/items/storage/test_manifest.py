@@ -1,6 +1,7 @@
-"""format-1.json holds rows and objects as the first release wrote them. It is never to be regenerated."""
+"""The JSON files hold rows and objects as releases wrote them. They are never to be regenerated."""
 
 import json
+import time
 from base64 import b64decode
 from decimal import Decimal
 from pathlib import Path
@@ -13,10 +14,25 @@ from fanline.items._clients.forms import from_wire
 from fanline.items._expressions.values import same
 from tests.items.rig import EAGER, KB, KEY
 
-SAMPLES = json.loads(
-    Path(__file__).with_name("format-1.json").read_text(),
-    object_hook=lambda found: {"B": b64decode(found["B"])} if found.keys() == {"B"} else found,
-)
+
+def load(name):
+    def with_bytes(found):
+        if "BS" in found:
+            return {"BS": list(map(b64decode, found["BS"]))}
+        return {"B": b64decode(found["B"])} if "B" in found else found
+
+    return json.loads(Path(__file__).with_name(f"{name}.json").read_text(), object_hook=with_bytes)
+
+
+def store(table, rows):
+    for row in rows:
+        table.put_item(Item=from_wire(row))
+
+
+SAMPLES = {name: load(name) for name in ("format-1", "format-2")}
+ROWS = load("format-2-rows")
+WRITTEN = 1_800_000_000
+"""When the flags and the receipt of format 2 were written."""
 DOCUMENT = {
     "scalars": ["é語😀", Decimal("-1.5"), Binary(b"\0\xff"), True, None],
     "sets": [{"a"}, {Decimal(1)}, {Binary(b"b")}],
@@ -24,17 +40,52 @@ DOCUMENT = {
 }
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_items_stored_in_format_1_still_open(rig, name):
-    sample = SAMPLES[name]
+@pytest.mark.parametrize(
+    ("format", "name"), [(format, name) for format in SAMPLES for name in SAMPLES[format]]
+)
+def test_items_stored_in_each_format_still_open(rig, format, name):
+    sample = SAMPLES[format][name]
     plain = rig.create({"id": next(iter(sample["key"]["id"]))})
-    for row in sample["rows"]:
-        plain.put_item(Item=from_wire(row))
-    rig.s3.create_bucket(Bucket="format-1")
+    store(plain, sample["rows"])
+    rig.s3.create_bucket(Bucket=format)
     for key, body in sample["objects"].items():
-        rig.s3.put_object(Bucket="format-1", Key=key, Body=body["B"])
+        rig.s3.put_object(Bucket=format, Key=key, Body=body["B"])
     key = from_wire(sample["key"])
     assert same(rig.large(plain).get_item(Key=key)["Item"], key | {"stays": "here", "document": DOCUMENT})
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [("uncompressed", {"text": "x" * 1100}), ("unlisted names", {f"{n:0200}": n for n in range(30)})],
+)
+def test_a_stored_item_opens_without_a_codec_or_a_list_of_names(rig, name, attributes):
+    store(rig.plain, ROWS[name])
+    assert rig.read() == KEY | attributes
+
+
+def test_a_stored_flag_still_leads_to_the_pieces_of_an_item_that_has_gone(rig, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: WRITTEN + 400)
+    store(rig.plain, SAMPLES["format-2"]["split-S"]["rows"])
+    rig.plain.put_item(Item=KEY)
+    with rig.large().batch_writer() as batch:
+        batch.put_item(Item={"id": "b"})
+    assert sorted(row["id"] for row in rig.rows()) == ["a", "b"]
+
+
+def test_a_stored_claim_is_still_collected(rig):
+    store(rig.plain, ROWS["claim"])
+    assert [garbage.rows for garbage in rig.large().collect_garbage()] == [1]
+    assert rig.rows() == []
+
+
+def test_a_stored_receipt_still_keeps_its_transaction_from_applying_twice(rig, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: WRITTEN + 60)
+    table = rig.create(TableName="format-2")  # A receipt's digest covers the table's name.
+    store(table, ROWS["receipt"])
+    put = {"TableName": table.name, "Item": KEY | {"text": "x" * 1100}}
+    client = rig.large(table, **EAGER).meta.client
+    client.transact_write_items(TransactItems=[{"Put": put}], ClientRequestToken="first")
+    assert "Item" not in table.get_item(Key=KEY)
 
 
 def test_an_item_from_a_later_release_asks_for_an_upgrade(rig):
@@ -48,11 +99,12 @@ def test_an_item_from_a_later_release_asks_for_an_upgrade(rig):
 
 def test_a_head_in_format_1_can_be_updated_and_a_plain_clients_change_to_it_is_noticed(rig):
     sample = next(
-        sample for sample in SAMPLES.values() if "S" in sample["key"]["id"] and not sample["objects"]
+        sample
+        for sample in SAMPLES["format-1"].values()
+        if "S" in sample["key"]["id"] and not sample["objects"]
     )
     key, table = from_wire(sample["key"]), rig.large()
-    for row in sample["rows"]:
-        rig.plain.put_item(Item=from_wire(row))
+    store(rig.plain, sample["rows"])
     document = {"ExpressionAttributeNames": {"#d": "document"}, "Key": key}
     rig.plain.update_item(UpdateExpression="SET #d = stays", **document)
     with pytest.raises(ItemError, match="has changed 'document'"):
