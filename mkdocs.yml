@@ -2,6 +2,7 @@ site_name: Fanline
 strict: true
 use_directory_urls: false # So that site/index.html works with no server.
 hooks: [scripts/mkdocs_hooks.py]
+extra_css: [site.css]
 not_in_nav: /repository/
 validation:
   omitted_files: warn
@@ -23,6 +24,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
+      toc_depth: 3
       slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } # As git hosts make anchors.
 
 plugins:
@@ -33,8 +35,18 @@ plugins:
           paths: [src]
           options:
             filters: ["!^_"]
+            heading_level: 3
             members_order: source
+            group_by_category: false
+            merge_init_into_class: true
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+            separate_signature: false
+            show_bases: false
+            show_labels: false
+            show_overloads: false
             show_root_heading: true
+            show_root_toc_entry: false
             show_source: false
 
 nav:

@@ -39,11 +39,11 @@ class Explanation:
     size: int
     """The item's bytes, as DynamoDB counts them."""
     strategy: str
-    """The way in which it would be stored."""
+    """How it would be stored: "inline" for untouched, or "compress", "split" or "s3"."""
     moved: tuple[str, ...]
     """The names of the attributes that would leave the item's own row."""
     pieces: int
-    """How many further rows would hold them."""
+    """How many further rows or S3 objects would hold them."""
     stored_bytes: int
     """The bytes that it comes to once stored."""
     write_units: int
