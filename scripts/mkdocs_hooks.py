@@ -2,13 +2,16 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from cyclopts import App
 from cyclopts.docs.markdown import generate_markdown_docs
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
+from fanline.cli import usage
 from fanline.cli.commands import add_installed, fanline
 
 ROOT = Path(__file__).parents[1]
@@ -64,5 +67,19 @@ def markdown_of(path: Path) -> str:
 
 
 def commands() -> str:
+    """Cyclopts's own page, with the changes that `fanline.cli.usage` makes to --help."""
     add_installed()
-    return generate_markdown_docs(fanline, heading_level=2, generate_toc=False, no_root_title=True)
+    overview = generate_markdown_docs(fanline, recursive=False, generate_toc=False, no_root_title=True)
+    for words in paths_of(fanline):
+        usage.show_docstring(fanline, words)
+    details = generate_markdown_docs(fanline, heading_level=2, generate_toc=False, no_root_title=True)
+    page = overview.partition("\n#")[0] + details[details.index("\n#") :]
+    page = re.sub(r' \*\[default: (False|\(\)|"")\]\*', "", page)
+    for name, text in usage.SHARED.items():
+        page = re.sub(rf"^\* `{name}`:(?= *(\*|$))", rf"\g<0> {text}", page, flags=re.MULTILINE)
+    return page
+
+
+def paths_of(app: App) -> Iterator[list[str]]:
+    for name in (name for name in app if not name.startswith("-")):
+        yield from ([name, *rest] for rest in [[], *paths_of(app[name])])

@@ -69,7 +69,7 @@ def test_an_apps_service_is_served_to_its_own_host_names_only(mailer):
     assert api.post("/editions", edition, headers=json | {"Host": "elsewhere.example"}).status == 403
     assert api.post("/editions", edition, headers=json).status == 202
     assert Dashboard.of(mailer, "mailer.py").read("/api/mailer/names") == ["tuesday"]
-    assert 'did you mean "api"' in mailer.error("serve", "mailer.py", "apis")
+    assert 'did you mean "api"' in mailer.error("serve", "mailer.py", "apis", code=2)
 
 
 def test_a_broken_package_harms_only_its_own_command(project):

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from fanline.app import App
-from fanline.errors import ConfigError
+from fanline.errors import UsageError
 from fanline.settings import suggestion
 
 
@@ -27,20 +27,20 @@ def load_app(spec: str) -> App:
     apps = {app: name for name in names if isinstance(app := getattr(module, name, None), App)}
     if not apps:
         advice = f" called {attribute}" if attribute else ": name the file or module that makes it"
-        raise ConfigError(f"{source} has no App{advice}")
+        raise UsageError(f"{source} has no App{advice}")
     if len(apps) > 1:
-        raise ConfigError(f"{source} has several apps: name one, as in {source}:{names[0]}")
+        raise UsageError(f"{source} has several apps: name one, as in {source}:{names[0]}")
     (app := next(iter(apps))).load()
     return app
 
 
 def _from_file(path: Path) -> ModuleType:
     if not path.exists():
-        raise ConfigError(
+        raise UsageError(
             f"there is no file {path}{suggestion(str(path), map(str, path.parent.glob('*.py')))}"
         )
     if not path.is_file() or path.suffix != ".py":
-        raise ConfigError(f"{path} is not a Python file")
+        raise UsageError(f"{path} is not a Python file")
     file = path.resolve()
     code = ast.parse(file.read_bytes(), file)
     root = _import_root(file, code)
@@ -111,14 +111,14 @@ def _finds(name: str, search: list[str], file: Path) -> bool:
 
 def _from_name(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
-        raise ConfigError(f'"{name}" is not a file or a module, such as app.py or pkg.mod')
+        raise UsageError(f'"{name}" is not a file or a module, such as app.py or pkg.mod')
     if name.partition(".")[0] != "fanline":
         sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name and f"{name}.".startswith(f"{error.name}."):
-            raise ConfigError(
+            raise UsageError(
                 f'there is no module "{name}" in {Path.cwd()}, or installed; for a file, end its name with .py'
             ) from None
         raise

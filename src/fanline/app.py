@@ -21,7 +21,7 @@ from fanline.backends.aws.layout import Existing
 from fanline.backends.envelope import END_OF_TIME, LONGEST_BURST_NAME, Burst
 from fanline.context import Current, declared_burst
 from fanline.durations import Duration, seconds
-from fanline.errors import ConfigError
+from fanline.errors import ConfigError, UsageError
 from fanline.extensions import Extensions
 from fanline.settings import suggestion
 from fanline.table import Table
@@ -307,7 +307,7 @@ class App:
                 and its `started`.
         """
         if not isinstance(name, str) or not 0 < len(name) <= LONGEST_BURST_NAME or not name.isprintable():
-            raise ConfigError(f"a burst's name is 1 to {LONGEST_BURST_NAME} printable characters")
+            raise UsageError(f"a burst's name is 1 to {LONGEST_BURST_NAME} printable characters")
         if started is not None and not 0 <= started < END_OF_TIME:
             raise ConfigError(f"a burst's start is in epoch seconds, and {started} is not")
         self._publisher.set_clock()
@@ -356,13 +356,13 @@ class App:
     def find_worker(self, name: str) -> Worker:
         """Return the worker of that name, or raise a `ConfigError` that suggests a close one."""
         if name not in self.workers:
-            raise ConfigError(f'{self.name} has no worker "{name}"{suggestion(name, self.workers)}')
+            raise UsageError(f'{self.name} has no worker "{name}"{suggestion(name, self.workers)}')
         return self.workers[name]
 
     def find_topic(self, name: str) -> Topic[Any]:
         """Return the topic of that name, or raise a `ConfigError` that suggests a close one."""
         if name not in self.topics:
-            raise ConfigError(f'{self.name} has no topic "{name}"{suggestion(name, self.topics)}')
+            raise UsageError(f'{self.name} has no topic "{name}"{suggestion(name, self.topics)}')
         return self.topics[name]
 
     def _adopt(self, topic: Topic[Any], existing: str) -> None:

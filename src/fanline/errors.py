@@ -12,7 +12,7 @@ class ConfigError(FanlineError):
 
 
 class UsageError(ConfigError):
-    """A command's options are wrong in a way that the parser cannot see. The exit status is 2."""
+    """An argument is malformed, or names something that does not exist. A command that raises it exits with 2."""
 
 
 class MessageError(FanlineError):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fanline.durations import Deadline
-from fanline.errors import ConfigError
+from fanline.errors import ConfigError, UsageError
 from fanline.settings import suggestion
 
 COMMAND_GROUP = "fanline.commands"
@@ -186,12 +186,12 @@ class Extensions:
     def find_service(self, name: str | None) -> tuple[str, HttpService]:
         """Return the service of that name, or with no name the only one, and its name."""
         if not self.services:
-            raise ConfigError("this app has no HTTP service: declare one with app.extensions.service")
+            raise UsageError("this app has no HTTP service: declare one with app.extensions.service")
         if name is None and len(self.services) == 1:
             [name] = self.services
         if name is None or name not in self.services:
             fault = "this app has several services" if name is None else f'there is no service "{name}"'
-            raise ConfigError(fault + suggestion(name or "", self.services))
+            raise UsageError(fault + suggestion(name or "", self.services))
         return name, self.services[name]
 
     @property

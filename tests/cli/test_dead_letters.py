@@ -38,7 +38,7 @@ def test_list_and_show_give_the_reason_the_traceback_and_the_message(project, jo
     shown = project.run("dead", "app.py", "show", "mistaken").stdout
     assert 'message   "mistaken"' in shown and "raise Reject(" in shown and "overdue" not in shown
     assert "no dead letter mist; give at least eight" in project.error("dead", "app.py", "show", "mist")
-    assert 'did you mean "take"' in project.error("dead", "app.py", "list", "--worker", "tak")
+    assert 'did you mean "take"' in project.error("dead", "app.py", "list", "--worker", "tak", code=2)
 
 
 def test_a_redrive_takes_only_what_its_filters_select(project, app, jobs):
@@ -85,9 +85,9 @@ def test_purge_spares_what_dies_while_it_asks(project, app, jobs):
     assert [row["worker"] for row in project.json("dead", "app.py", "list")] == ["first"]
 
 
-@pytest.mark.parametrize(("option", "code"), [("--worker", 1), ("--error", 2), ("--since", 2)])
-def test_a_filter_that_a_script_left_empty_purges_nothing(project, app, jobs, option, code):
-    project.run("dead", "app.py", "purge", "--yes", option, "", code=code)
+@pytest.mark.parametrize("option", ["--worker", "--error", "--since"])
+def test_a_filter_that_a_script_left_empty_purges_nothing(project, app, jobs, option):
+    project.run("dead", "app.py", "purge", "--yes", option, "", code=2)
     assert depth(app).dead == 3
 
 
@@ -108,7 +108,7 @@ def test_a_redrive_that_is_killed_loses_and_doubles_nothing(project, app):
 def test_status_shows_a_queue_that_lost_its_worker_until_it_is_moved(project, jobs):
     project.write('app.worker(app.topic("jobs"), name="renamed")(print)')
     assert '"take" has lost its worker' in project.run("status", "app.py").stdout
-    assert 'did you mean "take"' in project.error("queue", "app.py", "drop", "tak")
+    assert 'did you mean "take"' in project.error("queue", "app.py", "drop", "tak", code=2)
     assert "pass --yes" in project.error("queue", "app.py", "drop", "take")
     assert project.run("queue", "app.py", "move", "take", "--to", "renamed").stdout == "Moved 3 to renamed\n"
     assert [(row["worker"], row["waiting"]) for row in project.json("status", "app.py")] == [("renamed", 3)]

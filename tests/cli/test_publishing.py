@@ -100,16 +100,9 @@ def test_a_bad_line_is_named_by_its_number_and_nothing_is_published(project):
     assert (queue["waiting"], queue["delayed"]) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "said"),
-    [
-        (["bag", "-"], 'no topic "bag"; did you mean "bags"?'),
-        (["bags", "absent.jsonl"], "cannot read absent.jsonl"),
-        (["bags", "-"], "each line is one whole message"),
-    ],
-)
-def test_other_mistakes_are_explained(project, arguments, said):
-    assert said in project.error("publish", "app.py", *arguments, input='[\n{"id": "a"}\n]')
+def test_json_that_is_not_one_message_to_a_line_is_explained(project):
+    said = project.error("publish", "app.py", "bags", "-", input='[\n{"id": "a"}\n]')
+    assert "each line is one whole message" in said
 
 
 def test_a_delay_that_is_no_time_is_a_wrong_command_line(project):

@@ -20,7 +20,7 @@ def test_only_the_workers_that_are_named_run(project, command):
     assert [len(project.notes(name)) for name in "abc"] == [1, 1, 0]
     assert (project.notes("a") == project.notes("b")) == (command[0] == "work")
     assert project.json("status", "app.py")[2]["waiting"] == 1
-    assert 'did you mean "a"' in project.error("run", "app.py", "--only", "aa")
+    assert 'did you mean "a"' in project.error("run", "app.py", "--only", "aa", code=2)
 
 
 @pytest.mark.parametrize("command", [("run", "app.py"), ("work", "app.py", "take")])
@@ -50,7 +50,7 @@ def test_closing_the_terminal_ends_what_a_reloader_started(project):
     process = project.start("run", "app.py", "--reload")
     until(lambda: project.notes("seen"))
     process.send_signal(signal.SIGHUP)
-    process.wait(30)
+    assert process.wait(30) == 0
     assert project.json("status", "app.py")[0]["instances"] == 0
 
 
@@ -68,7 +68,7 @@ def test_a_change_of_the_source_reloads_even_after_a_mistake(project):
         until(lambda: project.notes("seen") == ["first", "second"])
     finally:
         process.terminate()
-        process.wait(30)
+        assert process.wait(30) == 0  # As `run` does without --reload.
     assert project.json("status", "app.py")[0]["instances"] == 0
 
 

@@ -52,7 +52,7 @@ def test_each_device_gets_the_text_nearest_to_its_locale(newsroom, sandbox):
     shown = [(push.token, push.payload["aps"]["alert"]["title"]) for push in sandbox.sent(newsroom.id)]
     assert sorted(shown) == [(token, titles[locale]) for token, locale in devices.items()]
     assert newsroom.report()["translations"]["pt-br"] == {"title": "Brasileiro", "body": "-3 today"}
-    refusal = newsroom.send("--translation", "de", "Titel", "ü" * 2500, id="long", code=1).stderr
+    refusal = newsroom.send("--translation", "de", "Titel", "ü" * 2500, id="long", code=2).stderr
     assert 'translation for "de"' in refusal and "the limit is 4,096" in refusal
 
 

@@ -140,7 +140,6 @@ def test_it_names_what_makes_a_deadline_impossible(plan, line, cause):
         ("--burst 1 --rate 1/s --quota fcm=1/s", 'there is no worker "fcm"'),
         ("--burst 1 --rate 1/s --split a=50", "adding up to 100"),
         ("--burst 1 --rate 1/s --deadline soon", "--deadline: 'soon' is not"),
-        ("--burst 1 --rate 1/s --html missing/plan.html", "cannot write missing/plan.html"),
     ],
 )
 def test_a_mistake_is_named(plan, line, error):

@@ -281,7 +281,7 @@ def test_the_manuals_example_announces_a_burst_that_then_runs(project):
 def test_warm_refuses_a_mistake_and_says_when_nothing_is_there_to_act_on_it(project):
     project.write('app.worker(app.topic("jobs"), name="work")(lambda job: None)')
     assert "the most is a day" in project.error("warm", "app.py", "--for", "2d", code=2)
-    assert 'did you mean "work"' in project.error("warm", "app.py", "--for", "1m", "--worker", "wrk")
+    assert 'did you mean "work"' in project.error("warm", "app.py", "--for", "1m", "--worker", "wrk", code=2)
     assert "Nothing is scaling demo" in project.run("warm", "app.py", "--for", "1m").stderr
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from fanline.errors import MessageError
+from fanline.errors import MessageError, UsageError
 
 
 @contextmanager
@@ -19,16 +19,15 @@ def rereadable_text(path: str) -> Iterator[tuple[io.TextIOWrapper, str]]:
     """The text, which can be rewound, and a name for errors. "-" is standard input. It may be gzipped."""
     name = "standard input" if path == "-" else path
     with ExitStack() as stack:
+        source: IO[bytes] | None = None
         try:
-            source: IO[bytes] = (
-                sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-            )
+            source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
             if path == "-" or not source.seekable():
                 shutil.copyfileobj(source, copy := stack.enter_context(tempfile.TemporaryFile()))
                 copy.seek(0)
                 source = copy
         except OSError as error:
-            raise MessageError(f"cannot read {name}: {error.strerror}") from None
+            raise (MessageError if source else UsageError)(f"cannot read {name}: {error.strerror}") from None
         is_gzip = source.read(2) == b"\x1f\x8b"
         source.seek(0)
         try:

@@ -13,7 +13,7 @@ from fanline.admin._reports import Report
 from fanline.admin._status import QueueStatus
 from fanline.app import App
 from fanline.backends.ports import Subscription
-from fanline.errors import ConfigError
+from fanline.errors import UsageError
 from fanline.extensions import ListedBurst
 
 PAGE = 50
@@ -254,4 +254,4 @@ class Admin:
 
 def _check_count(name: str, count: int | None) -> None:
     if count is not None and (type(count) is not int or count < 1):
-        raise ConfigError(f"{name} should be a whole number from 1, and {count!r} is not")
+        raise UsageError(f"{name} should be a whole number from 1, and {count!r} is not")

@@ -22,7 +22,7 @@ from fanline.backends.indexes import IndexedBroker, error_group, error_pattern
 from fanline.backends.ports import DeadLetter
 from fanline.backends.records import UNREADABLE
 from fanline.durations import Duration, seconds
-from fanline.errors import ConfigError, MessageError
+from fanline.errors import MessageError, UsageError
 from fanline.settings import suggestion
 
 SHORTEST_PREFIX = 8
@@ -97,7 +97,7 @@ async def read(store: Store, selection: Selection, limit: int, largest_body: int
 
 async def page(store: Store, selection: Selection, limit: int, largest_body: int) -> Page[DeadMessage]:
     if (queue := selection.get("worker")) is None:
-        raise ConfigError("dead letters are paged one worker at a time: give worker=")
+        raise UsageError("dead letters are paged one worker at a time: give worker=")
     letters, is_partial = await _listed(store, selection, limit + 1)
     messages = [await _message(store, queue, letter, largest_body) for letter in letters[:limit]]
     return Page(messages, _place(letters[limit - 1]) if len(letters) > limit else None, is_partial)
@@ -229,23 +229,23 @@ def _place(letter: DeadLetter) -> str:
 def _matcher(selection: Selection, store: Store) -> Callable[[str, DeadLetter], bool]:
     """A mistake here must not widen the selection, since it may be a purge's."""
     for unknown in selection.keys() - (known := Selection.__annotations__).keys():
-        raise ConfigError(f'"{unknown}" does not select dead letters{suggestion(unknown, known)}')
+        raise UsageError(f'"{unknown}" does not select dead letters{suggestion(unknown, known)}')
     ids, error, burst = selection.get("ids"), selection.get("error"), selection.get("burst")
     if isinstance(ids, str):
-        raise ConfigError(f"ids takes several: write ids=[{ids!r}]")
+        raise UsageError(f"ids takes several: write ids=[{ids!r}]")
     group, search, after = selection.get("group"), selection.get("search"), selection.get("after")
     for name in ("error", "search"):
         if selection.get(name) == "":
-            raise ConfigError(f"{name} is empty, which would match every dead letter")
+            raise UsageError(f"{name} is empty, which would match every dead letter")
     if group is not None and not re.fullmatch("[0-9a-f]{12}", group):
-        raise ConfigError(f'group "{group}" should be the 12 hex digits of an error group\'s id')
+        raise UsageError(f'group "{group}" should be the 12 hex digits of an error group\'s id')
     if after and not (re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", after) and selection.get("worker")):
-        raise ConfigError("after should be the `next` of a page of dead letters, with its worker")
+        raise UsageError("after should be the `next` of a page of dead letters, with its worker")
     has_text, until, is_indexed = _finder(search or ""), selection.get("until"), store.abilities.indexed
     try:
         earliest = None if (since := selection.get("since")) is None else clock.now() - seconds(since)
     except ValueError as fault:
-        raise ConfigError(f"since: {fault}") from None
+        raise UsageError(f"since: {fault}") from None
     whole, among = None if ids is None else set(ids), selection.get("among")
     prefixes = tuple(id for id in whole or () if len(id) >= SHORTEST_PREFIX)
 

@@ -7,7 +7,7 @@ from fanline._runtime.jobs import JobRow, JobStatus, State, job_log, key_of
 from fanline._runtime.store import Store
 from fanline.admin import _paging
 from fanline.admin._paging import Page
-from fanline.errors import ConfigError
+from fanline.errors import UsageError
 from fanline.settings import suggestion
 
 
@@ -22,9 +22,9 @@ async def read(
     store: Store, worker: str, state: str | None, search: str, after: str, limit: int
 ) -> Page[ListedJob]:
     if worker not in (keeping := [name for name, each in store.workers.items() if each.result]):
-        raise ConfigError(f'no worker "{worker}" keeps results{suggestion(worker, keeping)}')
+        raise UsageError(f'no worker "{worker}" keeps results{suggestion(worker, keeping)}')
     if state is not None and state not in get_args(State):
-        raise ConfigError(f'a job is never "{state}"{suggestion(state, get_args(State))}')
+        raise UsageError(f'a job is never "{state}"{suggestion(state, get_args(State))}')
     return await _paging.first_page(_jobs(store, worker, state, search, after), limit)
 
 
@@ -34,7 +34,7 @@ async def _jobs(
     """Latest first. A cursor is an entry's sort key, and how many of its jobs have been passed."""
     last, _, passed = after.partition("#")
     if after and not passed.isdecimal():
-        raise ConfigError("after should be the `next` of a page of jobs")
+        raise UsageError("after should be the `next` of a page of jobs")
     containing, seen = _paging.needle(search) or (state or "").encode(), set()
     log = job_log.partition_of(worker)
     async for lot in _paging.rows(store, log, last and f"{last}\0", containing, reverse=True):

@@ -13,7 +13,7 @@ from fanline._util.tasks import together
 from fanline.admin import _paging
 from fanline.admin._paging import Page, WhichBurst
 from fanline.backends.indexes import IndexedTable
-from fanline.errors import ConfigError
+from fanline.errors import UsageError
 from fanline.settings import suggestion
 
 MOST_CHECKED = 50
@@ -55,7 +55,7 @@ async def read(
 ) -> Page[OpenKey]:
     joins = sorted(name for name, each in store.workers.items() if each.join)
     if worker is not None and worker not in joins:
-        raise ConfigError(f'there is no join "{worker}"{suggestion(worker, joins)}')
+        raise UsageError(f'there is no join "{worker}"{suggestion(worker, joins)}')
     page = await _paging.first_page(_heads(store, [worker] if worker else joins, search, burst, after), limit)
     share = MOST_MEMBERS_READ // max(len(page.items), 1)
     return Page(await together(_describe(store, *each, share) for each in page.items), page.next)

@@ -7,14 +7,14 @@ from fanline._runtime.stages.join_rows import JoinRows, next_timeout
 from fanline._runtime.store import Store
 from fanline.backends.envelope import Envelope
 from fanline.backends.ports import Subscription
-from fanline.errors import ConfigError
+from fanline.errors import ConfigError, UsageError
 from fanline.settings import suggestion
 from fanline.worker import Worker
 
 
 async def known_queue(store: Store, name: str) -> str:
     if name not in (queues := await store.broker.depth(1)):
-        raise ConfigError(f'there is no worker or queue "{name}"{suggestion(name, queues)}')
+        raise UsageError(f'there is no worker or queue "{name}"{suggestion(name, queues)}')
     return name
 
 
@@ -43,7 +43,7 @@ async def unsubscribe(store: Store, queue: str) -> list[Subscription]:
 async def check_abandoned(store: Store, queue: str) -> None:
     """The loaded code may be only part of the app, or another version of it, so it is not the only witness."""
     if await known_queue(store, queue) in store.workers:
-        raise ConfigError(f'queue "{queue}" still has its worker')
+        raise UsageError(f'queue "{queue}" still has its worker')
     if heartbeat.is_worked(await heartbeat.everyone(store), queue):
         raise ConfigError(
             f'another process works "{queue}", though this code has no such worker: stop it first'

@@ -39,6 +39,8 @@ def dead(
 
     Parameters
     ----------
+    action
+        What to do with the dead letters that match. To redrive is to queue them again, with fresh attempts.
     ids
         Only these messages. The first eight characters will do.
     worker
@@ -147,6 +149,8 @@ def queue(
 
     Parameters
     ----------
+    action
+        What to do with the queue.
     name
         The queue, as `fanline status` shows it.
     to

@@ -8,7 +8,7 @@ from fanline._loading import load_app
 from fanline._util import extras
 from fanline.backends.aws.layout import is_aws
 from fanline.cli import output
-from fanline.cli.usage import UsageError, time_option
+from fanline.cli.usage import UsageError, check_output_file, check_output_folder, reading, time_option
 from fanline.deploy.project import Project, configured_url
 from fanline.errors import ConfigError
 from fanline.settings import suggestion
@@ -25,6 +25,8 @@ def schema(app: str, /, *, role: str | None = None) -> None:
     role
         Also grant this role all that it needs, to run the app without the right to create anything.
     """
+    if role == "":
+        raise UsageError("--role is empty: name a role, or leave the option out")
     extras.require("postgres", "psycopg")
     from fanline.backends.postgres import schema
 
@@ -49,6 +51,8 @@ def bundle(app: str, target: Path, /) -> None:
     """
     from fanline.deploy.bundle import gathered, write_context, write_zip
 
+    with reading("TARGET"):
+        (check_output_file if target.suffix == ".zip" else check_output_folder)(Path, target)
     project = _project(app, fallback=True)
     try:
         with gathered(project) as files:

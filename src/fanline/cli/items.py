@@ -1,5 +1,6 @@
 """`fanline items`: the experiment on large DynamoDB items, and their garbage collector."""
 
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from cyclopts import App, Parameter
 
 from fanline._util.extras import require
 from fanline.cli.output import confirm, show, show_json
-from fanline.cli.usage import UsageError
+from fanline.cli.usage import OutputFolder, UsageError, reading, time_option
 from fanline.errors import ConfigError, FanlineError, StoreError
 
 items = App(name="items", help="DynamoDB items over 400 KB.", default_parameter=Parameter(negative=()))
@@ -28,7 +29,7 @@ def bench(
     strategies: Annotated[list[str] | None, Several] = None,
     rounds: int = 5,
     in_lambda: bool = False,
-    out: Path = Path("items-bench"),
+    out: OutputFolder = Path("items-bench"),
     yes: bool = False,
     json: bool = False,
 ) -> None:
@@ -39,13 +40,13 @@ def bench(
     Parameters
     ----------
     data
-        Any of random, repeated and json. All three, unless there is a --file.
+        The kinds of data to try: any of random, repeated and json. All three, unless there is a --file.
     file
         A file of your own, cut to each size up to its length.
     sizes
-        In KB. Ten sizes from 200 to 10000 by default.
+        The sizes to try, in KB. Ten sizes from 200 to 10000 by default.
     strategies
-        Any of split, gzip, zstd, s3 and auto. All by default.
+        The ways to store them: any of split, gzip, zstd, s3 and auto. All by default.
     rounds
         Timed rounds after the warm-up.
     in_lambda
@@ -71,8 +72,11 @@ def bench(
     with _explained():
         own = b""
         if file:
-            with file.open("rb") as source:
-                own = source.read(max(0, min(max(sizes), trials.LARGEST_KB)) * 1024)
+            try:
+                with file.open("rb") as source:
+                    own = source.read(max(0, min(max(sizes), trials.LARGEST_KB)) * 1024)
+            except OSError as error:
+                raise UsageError(f"--file {file}: {error.strerror}") from None
         cases = trials.cases(kinds, sizes, strategies or list(trials.STRATEGIES), own)
         experiment = Experiment(cases, rounds, own, in_lambda)
         if experiment.billed:
@@ -124,6 +128,9 @@ def gc(
     json
         Print JSON in place of the table.
     """
+    if not re.fullmatch(r"(arn:\S+:table/)?[\w.-]{3,255}", table, re.ASCII):
+        raise UsageError(f'"{table}" is not a table\'s name: 3 to 255 letters, digits, "_", "-" and "."')
+    age = time_option("--grace", grace)
     require("aws", "boto3")
     from dataclasses import asdict
 
@@ -132,8 +139,10 @@ def gc(
     from fanline.items import LargeTable
 
     with _explained():
-        large = LargeTable(boto3.resource("dynamodb").Table(table), bucket, prefix=prefix)
-        garbage = large.collect_garbage(grace=grace, dry_run=dry_run)
+        plain = boto3.resource("dynamodb").Table(table)
+        with reading():
+            large = LargeTable(plain, bucket, prefix=prefix)
+        garbage = large.collect_garbage(grace=age, dry_run=dry_run)
     title = f"{'Would remove' if dry_run else 'Removed'} {sum(entry.size for entry in garbage):,} bytes"
     show(
         [asdict(entry) for entry in garbage], json=json, title=title, empty=f"No garbage older than {grace}."

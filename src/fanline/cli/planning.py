@@ -11,7 +11,7 @@ from cyclopts import Parameter, validators
 from fanline._loading import load_app
 from fanline._util.extras import require
 from fanline.cli.output import show, show_json
-from fanline.cli.usage import UsageError, reading
+from fanline.cli.usage import OutputFile, UsageError, reading
 from fanline.durations import Deadline, per_second, seconds, spell
 from fanline.errors import ConfigError
 from fanline.scaling import records
@@ -40,7 +40,7 @@ def plan(
     most: Count | None = None,
     start_up: str | None = None,
     period: str = "1d",
-    html: Path | None = None,
+    html: OutputFile | None = None,
     json: bool = False,
 ) -> None:
     """Simulate bursts under each way of scaling, and say which is cheapest of those that meet the deadline.
@@ -50,11 +50,11 @@ def plan(
     app
         Take the workers, their deadlines and their measured rates from this app.
     burst
-        `[NAME=]SIZE[@TIME]`, such as uk=900k or 17358@2s. It can be repeated.
+        A burst to simulate, as `[NAME=]SIZE[@TIME]`, such as uk=900k or 17358@2s. It can be repeated.
     rate
         Items that one instance finishes: `[WORKER=]RATE`, such as 30000/s.
     deadline
-        By default the app's own, or else "90% in 2m".
+        The deadline to meet. By default the app's own, or else "90% in 2m".
     per_message
         Items in one message, such as the recipients in a slice.
     batch

@@ -31,7 +31,9 @@ LONGEST_WARMING = 86400
 
 
 def run(app: str, /, *, until_idle: bool = False, only: str | None = None, reload: bool = False) -> None:
-    """Supervise: every worker scales from zero and back. Ctrl-C lets running handlers finish; twice does not.
+    """Run the app's workers, starting and stopping instances of each as its queue needs.
+
+    Ctrl-C or SIGTERM lets running handlers finish. A second signal ends them at once.
 
     Parameters
     ----------
@@ -40,7 +42,7 @@ def run(app: str, /, *, until_idle: bool = False, only: str | None = None, reloa
     only
         Run just these workers, with commas between them.
     reload
-        Start again whenever a Python file in this folder or the app's changes. For development.
+        Start again whenever a Python or TOML file in this folder or the app's changes. For development.
     """
     if reload:
         from fanline._runtime.process.reloading import reload_on_change
@@ -48,7 +50,7 @@ def run(app: str, /, *, until_idle: bool = False, only: str | None = None, reloa
         if until_idle:
             raise UsageError("--reload never ends, so it cannot go with --until-idle")
         folders = [Path.cwd(), *([Path(app).parent] if Path(app).is_file() else [])]
-        reload_on_change(["run", app, *(["--only", only] if only is not None else [])], folders)
+        sys.exit(reload_on_change(["run", app, *(["--only", only] if only is not None else [])], folders))
     from fanline.scaling.fleets.local import libraries
     from fanline.scaling.supervisor import Supervisor
 
@@ -69,7 +71,7 @@ def run(app: str, /, *, until_idle: bool = False, only: str | None = None, reloa
 
 
 def work(app: str, worker: str, /, *more: str, until_idle: bool = False) -> None:
-    """Run workers in this process, as a container would.
+    """Run one instance of each named worker in this process, with no scaling, as a container would.
 
     Parameters
     ----------
@@ -115,9 +117,9 @@ def warm(
     for_
         How long, such as 10m; at most a day. 0 cancels.
     instances
-        For each worker, within its scale. By default, as many as it needed the last time it grew.
+        How many for each worker, within its scale. By default, as many as it needed the last time it grew.
     worker
-        Only this one. It can be repeated.
+        Warm only this worker. It can be repeated.
     """
     from fanline.scaling import records
 

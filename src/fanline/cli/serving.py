@@ -15,6 +15,6 @@ def serve(app: str, service: str | None = None, /, *, host: str = "127.0.0.1", p
     host
         The address to listen on. It speaks plain HTTP, so put any but loopback behind TLS.
     port
-        0 takes a free one.
+        The port to listen on. 0 takes a free one.
     """
     serve_service(load_app(app), service, host, port)

@@ -17,7 +17,7 @@ def ui(app: str, /, *, host: str = "127.0.0.1", port: Port = 8050, read_only: bo
     host
         The address to listen on. Any but loopback needs a key, in FANLINE_UI_KEY.
     port
-        0 takes a free one.
+        The port to listen on. 0 takes a free one.
     read_only
         Refuse to redrive, send, cancel or run an experiment.
     """

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, CycloptsError, Parameter, UnknownCommandError, UnusedCliTokensError, validators
 
 from fanline.durations import seconds
-from fanline.errors import MessageError
+from fanline.errors import ConfigError, MessageError
 from fanline.errors import UsageError as UsageError
 from fanline.settings import suggestion
 
@@ -19,13 +20,28 @@ if TYPE_CHECKING:
 SHARED = {
     "APP": "A file or a module: app.py, pkg.mod or pkg.mod:app.",
     "WORKER": "A worker's name.",
-    "--json": "Print JSON.",
+    "--json": "Print JSON, for a program to read.",
 }
 """For the parameters that many commands take, where a command says nothing of its own."""
 _OPTION = re.compile(r"-h|--[a-z][\w-]*(=.*)?", re.DOTALL)
 
 
+def check_output_file(_: object, path: Path | None) -> None:
+    """Raise ValueError if no file could be written there. It has the arguments of a cyclopts validator."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise ValueError(f"{path} is a folder" if path.is_dir() else f"there is no folder {path.parent}")
+
+
+def check_output_folder(_: object, path: Path) -> None:
+    """Raise ValueError if no folder could be made there."""
+    for file in filter(Path.is_file, (path, *path.parents)):
+        raise ValueError(f"{file} is a file, and not a folder")
+
+
 Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
+OutputFile = Annotated[Path, Parameter(validator=check_output_file)]
+OutputFolder = Annotated[Path, Parameter(validator=check_output_folder)]
+"""A path is checked with the rest of the command line, before any slow work."""
 
 
 def version() -> str:
@@ -99,7 +115,7 @@ def reading(option: str = "") -> Iterator[None]:
     """Around code that checks only the command line's own words, so that what it refuses is a `UsageError`."""
     try:
         yield
-    except (ValueError, MessageError) as fault:
+    except (ValueError, ConfigError, MessageError) as fault:
         raise UsageError(f"{option}: {fault}" if option else str(fault)) from None
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import fanline
 from fanline.backends.aws.settings import listed
 from fanline.deploy.project import Project
-from fanline.errors import ConfigError
+from fanline.errors import ConfigError, UsageError
 from fanline.extensions import COMMAND_GROUP
 from fanline.settings import find_file
 
@@ -182,7 +182,7 @@ def write_context(files: Files, project: Project, target: Path) -> None:
     if _is_context(target):
         shutil.rmtree(target)
     elif target.exists() and (target.is_file() or any(target.iterdir())):
-        raise ConfigError(f"{target} is in use: name a new folder, or a file that ends in .zip")
+        raise UsageError(f"{target} is in use: name a new folder, or a file that ends in .zip")
     target.mkdir(parents=True, exist_ok=True)
     platform = "arm64" if project.config.architecture == "arm64" else "amd64"
     (target / "Dockerfile").write_text(DOCKERFILE.format(platform=platform, python=project.python))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from fanline import MessageError
+from fanline.errors import MessageError, UsageError
 from fanline.push.providers.tokens import normalise, platform_named
 from fanline.push.settings import PushSettings
 
@@ -22,6 +22,10 @@ def topic_named(text: str) -> str:
         fault = "should start with a letter or digit, and have at most 200 printable characters"
         raise ValueError(f"the topic {fault if name else 'is empty'}")
     return name
+
+
+class NoSuchTopic(MessageError, UsageError):
+    """No device has subscribed to a topic of this name."""
 
 
 def channel_named(platform: str, app: str | None) -> str:

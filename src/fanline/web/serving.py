@@ -1,6 +1,7 @@
 """Run an ASGI app under uvicorn, on the running loop, until a signal stops it."""
 
 import asyncio
+import errno
 import ipaddress
 import socket
 from typing import Any, cast
@@ -10,7 +11,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fanline._runtime.process.signals import on_signals
-from fanline.errors import ConfigError
+from fanline.errors import ConfigError, UsageError
 from fanline.web.messages import WHOLE
 
 KEEP_ALIVE = 75
@@ -26,7 +27,8 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError, TypeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise ConfigError(
+        is_taken = getattr(error, "errno", None) in (errno.EADDRINUSE, errno.EACCES)
+        raise (ConfigError if is_taken else UsageError)(
             f"cannot listen on {host}:{port}: {cause}; choose another --host or --port"
         ) from None
 

@@ -61,7 +61,7 @@ def test_the_same_id_never_sends_twice_and_no_token_enters_a_queue_or_log(newsro
 def test_a_mistake_is_named_before_anything_is_queued(newsroom, arguments, environment, said):
     newsroom.subscribe(4)
     newsroom.env |= environment
-    assert said in newsroom.error(*newsroom.sending(*arguments))
+    assert said in newsroom.error(*newsroom.sending(*arguments), code=2 if arguments else 1)
     assert newsroom.json("push", "report") == []
 
 

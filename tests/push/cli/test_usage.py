@@ -64,4 +64,4 @@ def test_a_wrong_command_line_exits_with_2_and_does_nothing(fanline, line, said)
 @pytest.mark.parametrize("text", ["--body=--version", "--body '-5% today'", "--body '--- live ---'"])
 def test_text_may_start_with_a_hyphen(fanline, text):
     code, _, error = fanline(f"{SEND} {text} --dry-run")
-    assert code == 1 and 'there is no topic "uk"' in error
+    assert code == 2 and 'there is no topic "uk"' in error

@@ -1,8 +1,8 @@
 """The `fanline push` commands, by name, each imported only when it is used. pyproject.toml has the entry point."""
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-push = App(name="push", help="Send breaking news to phones.")
+push = App(name="push", help="Send breaking news to phones.", default_parameter=Parameter(negative=()))
 
 for name, target, summary in [
     ("import", "subscribers:import_", "Add subscribers from a file."),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from cyclopts import Parameter
 
-from fanline import FanlineError, push
+from fanline import FanlineError, MessageError, push
 from fanline.cli.output import counted, moment, printable, show, show_json
 from fanline.cli.toolkit import run
 from fanline.cli.usage import UsageError, reading
@@ -61,7 +61,7 @@ def send(
     body
         The text under it.
     topic
-        Repeat it for more topics.
+        A topic whose subscribers get it. Repeat it for more.
     match
         With all, only to those who are in every one of the topics.
     without
@@ -97,7 +97,7 @@ def send(
     collapse
         A later alert with the same one replaces this on the device.
     priority
-        By default high, and normal with --background.
+        How urgently to deliver it. By default high, and normal with --background.
     background
         Wake the app, and show nothing.
     options
@@ -145,16 +145,24 @@ def send(
         with reading():
             device = device_named(platform or "", app, test_token, config)
             locale = locale_named(locale or "")
-        run(push.app, _send_test(draft, *device, locale, json))
-    elif dry_run:
-        counts = run(push.app, sending.count(draft))
-        show([{"audience": sum(counts.values()), **counts}], json=json, title="Dry run: nothing was sent")
+        sent = _send_test(draft, *device, locale, json)
     else:
-        run(push.app, _send(draft, wait, json))
+        sent = _count(draft, json) if dry_run else _send(draft, wait, json)
+    try:
+        run(push.app, sent)
+    except MessageError as error:
+        # Its subclasses are about what the store holds. The rest are faults of the draft, such as its size.
+        raise (UsageError(error) if type(error) is MessageError else error) from None
 
 
 def cancel(id: str, /) -> None:
-    """Stop an alert. Senders stop within a second; what they have sent cannot be called back."""
+    """Stop an alert. Senders stop within a second; what they have sent cannot be called back.
+
+    Parameters
+    ----------
+    id
+        The alert's id, as `push send` printed it.
+    """
 
     async def cancelled() -> reports.Report:
         return await reports.report(await sending.cancel(id))
@@ -172,6 +180,8 @@ def retract(id: str, /, *, wait: bool = False, json: bool = False) -> None:
 
     Parameters
     ----------
+    id
+        The alert's id, as `push send` printed it.
     wait
         Show progress until it ends, and run the senders if nothing else does.
     """
@@ -191,6 +201,8 @@ def resume(id: str, /, *, wait: bool = False, lenient: bool = False, json: bool 
 
     Parameters
     ----------
+    id
+        The alert's id, as `push send` printed it.
     wait
         Show progress until it ends, and run the senders if nothing else does.
     lenient
@@ -213,6 +225,11 @@ def _with_json(flags: Options, text: str | None) -> Options:
         return msgspec.convert(fields | more, Options)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"--options should be a JSON object of an alert's options: {error}") from None
+
+
+async def _count(draft: Draft, json: bool) -> None:
+    counts = await sending.count(draft)
+    show([{"audience": sum(counts.values()), **counts}], json=json, title="Dry run: nothing was sent")
 
 
 async def _send(draft: Draft, wait: bool, json: bool) -> None:

@@ -53,6 +53,12 @@ def list_(*, json: bool = False) -> None:
 
 @keys.command
 def revoke(name: str, /) -> None:
-    """End a key at once, on every server."""
+    """End a key at once, on every server.
+
+    Parameters
+    ----------
+    name
+        The key's name, as `keys list` shows it.
+    """
     run(push.app, stored.revoke(name))
     print(f"Revoked {name}")

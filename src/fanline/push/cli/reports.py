@@ -33,6 +33,8 @@ def report(
         Only these alerts.
     last
         How many of the latest. By default 20, or with --json or --csv all.
+    csv
+        Print a row of CSV for each alert, for a spreadsheet.
     """
     if json and csv:
         raise UsageError("give --json or --csv, not both")
@@ -53,7 +55,7 @@ def summary(month: str | None = None, /, *, json: bool = False) -> None:
     Parameters
     ----------
     month
-        Such as 2027-01, in UTC. By default this one.
+        The month, such as 2027-01, in UTC. By default this one.
     """
     with reading():
         month = summaries.month_named(month)

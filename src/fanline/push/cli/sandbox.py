@@ -7,12 +7,13 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from fanline.cli.usage import OutputFolder
 from fanline.push.sandbox import Push, SandboxOptions, serve
 
 
 def sandbox(
     *,
-    folder: Path = Path("fanline-sandbox"),
+    folder: OutputFolder = Path("fanline-sandbox"),
     show: bool = False,
     options: Annotated[SandboxOptions, Parameter(name="*")] = SandboxOptions(),  # noqa: B008
 ) -> None:

@@ -13,6 +13,6 @@ def serve(*, host: str = "127.0.0.1", port: Port = 8080) -> None:
     host
         The address to listen on. It speaks plain HTTP, so put any but loopback behind TLS.
     port
-        0 takes a free one.
+        The port to listen on. 0 takes a free one.
     """
     serve_service(app, "api", host, port)

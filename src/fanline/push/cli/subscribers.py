@@ -13,7 +13,7 @@ from fanline.cli import usage
 from fanline.cli.output import counted, show
 from fanline.cli.toolkit import rereadable_text, run
 from fanline.cli.usage import UsageError, time_option
-from fanline.push.names import pattern_named, topic_named, topics_named
+from fanline.push.names import channel_named, pattern_named, topic_named, topics_named
 from fanline.push.providers.tokens import platform_named
 from fanline.push.subscribers import endpoints, erasure, subscriber_files, subscriber_store, users
 from fanline.push.subscribers.dates import Order
@@ -45,11 +45,11 @@ def import_(
     file
         CSV, TSV, JSON or a bare list of tokens, gzipped or not; - for standard input.
     platform
-        For rows that name none.
+        The platform of rows that name none: apns, fcm or web.
     topic
-        For rows that name none.
+        The topic of rows that name none.
     app
-        For rows that name none: one of the [push.apps] in fanline.toml.
+        The app of rows that name none: one of the [push.apps] in fanline.toml.
     map
         FIELD=COLUMN, such as token=device. With no COLUMN, the field is ignored.
     dates
@@ -59,6 +59,8 @@ def import_(
     skip_bad
         Import the good rows, even if some are bad.
     """
+    with usage.reading("--app"):
+        channel_named("", app)
     with usage.reading():
         given = {
             "platform": platform and platform_named(platform),

@@ -4,11 +4,12 @@ import sys
 from pathlib import Path
 
 from fanline import ConfigError
+from fanline.cli.usage import OutputFile
 from fanline.push.providers.credentials.vapid import create_key, read_key
 from fanline.push.providers.subscriptions import public_text
 
 
-def vapid(file: Path = Path("vapid.pem"), /) -> None:
+def vapid(file: OutputFile = Path("vapid.pem"), /) -> None:
     """Print a VAPID key's public half, for a page's applicationServerKey. Make the key if the file is absent.
 
     Parameters

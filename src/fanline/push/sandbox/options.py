@@ -36,15 +36,15 @@ class SandboxOptions:
     web_streams: int = 100
     """The streams that a Web Push connection allows."""
     apns_port: int = 0
-    """0 takes the port of this folder's last run, or a free one."""
+    """The port of APNs. 0 takes the port of this folder's last run, or a free one."""
     fcm_port: int = 0
-    """0 takes the port of this folder's last run, or a free one."""
+    """The port of FCM. 0 takes the port of this folder's last run, or a free one."""
     web_port: int = 0
-    """0 takes the port of this folder's last run, or a free one."""
+    """The port of Web Push. 0 takes the port of this folder's last run, or a free one."""
     web2_port: int = 0
-    """0 takes the port of this folder's last run, or a free one."""
+    """The port of the second Web Push service. 0 takes the port of this folder's last run, or a free one."""
     oauth_port: int = 0
-    """0 takes the port of this folder's last run, or a free one."""
+    """The port of Google's token service. 0 takes the port of this folder's last run, or a free one."""
     fail: float = 0.0
     """The share of valid requests, picked at random, that are refused."""
     fail_status: int = 503

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fanline import MessageError, clock
-from fanline.push.names import matches, pattern_named
+from fanline.push.names import NoSuchTopic, matches, pattern_named
 from fanline.push.subscribers import endpoints, subscriber_store, users
 from fanline.push.subscribers.subscriber_store import (
     REMOVALS,
@@ -68,7 +68,7 @@ async def delete_topics(patterns: Sequence[str]) -> tuple[int, int]:
     known = await subscriber_store.topics(unlisted=True)
     for pattern in patterns:
         if not any(matches(topic, [pattern]) for topic in known):
-            raise MessageError(f'there is no topic "{pattern}"{suggestion(pattern, known)}')
+            raise NoSuchTopic(f'there is no topic "{pattern}"{suggestion(pattern, known)}')
     doomed = [topic for topic in known if matches(topic, patterns)]
     return len(doomed), sum([await subscriber_store.delete_topic(topic, known[topic]) for topic in doomed])
 

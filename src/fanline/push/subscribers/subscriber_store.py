@@ -16,7 +16,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from fanline import MessageError, Row, clock
+from fanline import Row, clock
+from fanline.push.names import NoSuchTopic
 from fanline.push.settings import KEEP
 from fanline.push.topology import subscriber_table as table
 from fanline.settings import suggestion
@@ -198,7 +199,7 @@ async def channels(names: Sequence[str]) -> list[str]:
         if not (rows := await table.range("topics", f"{name}\n", f"{name}\v")):
             known = await topics()
             hint = suggestion(name, known) if known else "; there are none yet, so run `fanline push import`"
-            raise MessageError(f'there is no topic "{name}"{hint}')
+            raise NoSuchTopic(f'there is no topic "{name}"{hint}')
         found.update(sort.partition("\n")[2] for sort, _ in rows)
     return sorted(found)
 
