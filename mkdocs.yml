@@ -78,17 +78,38 @@ nav:
       - concepts/scaling.md
       - concepts/guarantees.md
   - Operations:
-      - operations/admin.md
-      - operations/dashboard.md
-      - operations/planning.md
+      - operations/install.md
       - operations/running.md
+      - operations/reports.md
+      - operations/dead-letters.md
+      - operations/changing.md
+      - operations/late-bursts.md
+      - operations/warming.md
+      - operations/dashboard.md
+      - operations/send-page.md
+      - operations/monitoring.md
+      - operations/troubleshooting.md
+      - operations/admin.md
+      - operations/kubernetes.md
+      - operations/planning.md
+      - operations/simulations.md
   - Backends:
+      - backends/choosing.md
+      - backends/sqlite.md
+      - backends/postgres.md
+      - backends/postgres-operations.md
+      - backends/machines.md
       - backends/aws.md
+      - backends/external-producers.md
+      - backends/aws-limits.md
       - backends/capacity.md
       - backends/deploy.md
-      - backends/machines.md
+      - backends/lambda.md
+      - backends/ecs.md
+      - backends/services.md
+      - backends/check.md
+      - backends/stack.md
       - backends/platform.md
-      - backends/postgres.md
   - Push:
       - push/getting-started.md
       - push/providers.md
@@ -127,3 +148,4 @@ nav:
       - performance.md
       - comparison.md
       - architecture.md
+      - decisions.md

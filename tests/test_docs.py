@@ -2,28 +2,19 @@ import re
 import socket
 from pathlib import Path
 
-import pytest
-
 from tests.support.emulators import aws_environment
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/operations/running.md",
-    ],
-)
-def test_the_python_examples_of_a_page_run_as_one_file(project, page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+def test_the_python_examples_of_the_readme_run_as_one_file(project):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
     source = "\n".join(blocks)
     (project.folder / "example.py").write_text(source)
     with socket.socket() as nowhere:
         nowhere.bind(("127.0.0.1", 0))
         project.env |= aws_environment(f"http://127.0.0.1:{nowhere.getsockname()[1]}")
-        project.python(*(["-m", "pytest", "-q"] if "def test_" in source else []), "example.py")
+        project.python("example.py")
         project.run("run", "example.py", "--until-idle")
         assert project.json("status", "example.py") and not project.json("dead", "example.py")
 

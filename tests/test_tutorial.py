@@ -1,4 +1,4 @@
-"""Follow docs/tutorial.md from top to bottom, and compare what each command prints with what the page shows."""
+"""Follow the tutorial and the walk through operations, and compare what each command prints with the page."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.emulators import aws_environment
 
-PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def words(text):
@@ -16,11 +16,11 @@ def words(text):
     return " ".join(text.replace("─", "").split())
 
 
-def test_the_tutorial_goes_as_it_is_written(project, ministack, postgres_url):
+def follow(text, project, variables, postgres_url=None):
     env = {name: value for name, value in project.env.items() if not name.startswith(("AWS_", "PYTEST_"))}
-    env |= aws_environment(ministack) | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
-    for kind, block in re.findall(r"^```(python|console)\n(.*?)^```", PAGE.read_text(), re.M | re.S):
-        if kind == "python":
+    env |= variables | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
+    for kind, block in re.findall(r"^```(python|toml|console)\n(.*?)^```", text, re.M | re.S):
+        if kind != "console":
             with (project.folder / block.split()[1]).open("a") as file:  # Its first line is `# NAME`.
                 file.write(block)
             continue
@@ -34,3 +34,12 @@ def test_the_tutorial_goes_as_it_is_written(project, ministack, postgres_url):
             assert done.returncode == 0, done.stderr
             pattern = ".*".join(re.escape(words(part)) for part in shown.split("…"))
             assert re.fullmatch(pattern, words(done.stdout)), f"$ {command}\n{done.stdout}"
+
+
+def test_the_tutorial_goes_as_it_is_written(project, ministack, postgres_url):
+    follow((DOCS / "tutorial.md").read_text(), project, aws_environment(ministack), postgres_url)
+
+
+def test_the_pages_on_operations_go_as_they_are_written(project):
+    pages = ("install", "running", "reports", "dead-letters", "changing", "warming")
+    follow("".join((DOCS / f"operations/{page}.md").read_text() for page in pages), project, {})

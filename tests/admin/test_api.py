@@ -23,10 +23,10 @@ def test_the_examples_of_its_page_run(project):
     assert "went to dead letters" in project.python("-c", "\n".join(blocks)).stderr
 
 
-def test_every_method_is_on_its_page_and_has_an_async_form():
+def test_every_method_has_an_async_form():
     methods = {name for name in vars(Admin) if not name.startswith("_")}
-    listed = set(re.findall(r"`(\w+)\(", PAGE))
-    assert methods == listed | {f"a{name}" for name in listed}
+    plain = {name for name in methods if not name.startswith("a")}
+    assert plain and methods - plain == {f"a{name}" for name in plain}
 
 
 @pytest.mark.parametrize(

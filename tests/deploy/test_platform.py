@@ -205,7 +205,7 @@ def test_a_secret_that_is_read_on_import_stops_the_deployment_before_it_begins(d
 
 
 def test_the_push_example_faces_phones_and_gives_each_key_only_to_its_senders_and_the_api(declare):
-    *_, settings = re.findall(r"```toml\n(.*?)```", (DOCS / "deploy.md").read_text(), re.DOTALL)
+    *_, settings = re.findall(r"```toml\n(.*?)```", (DOCS / "services.md").read_text(), re.DOTALL)
     Path("fanline.toml").write_text(settings)
     project = Project(push.app, "fanline.push", "aws://prod")
 

@@ -294,7 +294,8 @@ def test_a_secret_given_in_place_of_its_source_is_refused_and_not_repeated(decla
 
 
 def test_the_examples_in_the_docs_make_templates(project):
-    page = (Path(__file__).parents[2] / "docs/backends/deploy.md").read_text()
+    docs = Path(__file__).parents[2] / "docs/backends"
+    page = (docs / "deploy.md").read_text() + (docs / "services.md").read_text()
     [source] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     *own, push = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     (project.folder / "app.py").write_text(source)

@@ -9,7 +9,7 @@ import yaml
 from tests.support.commands import until
 from tests.support.dashboard import Dashboard
 
-PAGE = (Path(__file__).parents[2] / "docs/backends/machines.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/operations/kubernetes.md").read_text()
 OBJECTS = {
     (each["kind"], each["metadata"]["name"]): each
     for block in re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)

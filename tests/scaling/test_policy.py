@@ -216,3 +216,18 @@ def test_cores_that_no_deadline_needs_do_not_hold_back_a_worker_whose_deadline_d
     _, memories = decide(stages, readings, {}, 0, 8)
     decisions, _ = decide(stages, readings | {"work": backlog(16_000, 0, profile)}, memories, 0, 8)
     assert decisions["work"].instances == expected
+
+
+@pytest.mark.parametrize(
+    ("bursts", "start_up", "deadline", "instances"),
+    [
+        ([20_000], 0.1, "90% in 2m", 19),
+        ([20_000], 45, "90% in 2m", 44),
+        ([20_000, 1000], 0.1, "90% in 2m", 20),
+        ([20_000], 45, None, 23),
+    ],
+)
+def test_the_worked_examples_of_the_page_on_scaling_hold(bursts, start_up, deadline, instances):
+    loads = {size: Load(0, size) for size in bursts}
+    reading = Reading(Profile(start_up, rate=10), waiting=sum(bursts), loads=loads)
+    assert one(reading, STAGE._replace(deadline=deadline and Deadline.parse(deadline))).instances == instances

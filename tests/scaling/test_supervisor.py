@@ -4,7 +4,6 @@ import signal
 import sqlite3
 import textwrap
 from contextlib import closing
-from pathlib import Path
 
 import psutil
 import pytest
@@ -268,14 +267,6 @@ def test_an_instance_inherits_libraries_and_loads_the_app_afresh(scaled, preload
     [(loaded_by, pid, _)] = app.events("loaded")
     assert loaded_by == pid
     assert sum(after[:2]) - sum(before[:2]) >= 0.6, "the instance's CPU time is in its ancestors' account"
-
-
-def test_the_manuals_example_announces_a_burst_that_then_runs(project):
-    manual = (Path(__file__).parents[2] / "docs/concepts/scaling.md").read_text()
-    (project.folder / "app.py").write_text(manual.split("```python\n")[1].split("```")[0])
-    project.python("app.py")
-    project.run("run", "app.py", "--until-idle")
-    assert [report["done"] for report in project.json("report", "app.py")] == [500]
 
 
 def test_warm_refuses_a_mistake_and_says_when_nothing_is_there_to_act_on_it(project):

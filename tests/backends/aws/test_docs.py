@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fanline.backends.aws.broker import wire
 
-PAGE = (Path(__file__).parents[3] / "docs/backends/aws.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/backends/external-producers.md").read_text()
 
 
 def block(language):

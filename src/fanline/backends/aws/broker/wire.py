@@ -1,4 +1,7 @@
-"""Between an envelope and an SQS or SNS message, whoever wrote it. `docs/backends/aws.md` gives the format. No I/O."""
+"""Between an envelope and an SQS or SNS message, whoever wrote it. No I/O.
+
+`docs/backends/external-producers.md` gives the format.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
