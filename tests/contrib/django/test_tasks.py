@@ -111,3 +111,25 @@ def test_a_task_that_ended_with_no_record_of_it_is_forgotten_and_not_ready_again
                     print("forgotten")
     """)
     assert said == ["FAILED", "forgotten"]
+
+
+def test_a_task_as_it_was_stored_is_still_read(sqlite_site):
+    backend = {"BACKEND": "fanline.contrib.django.tasks.Backend", "OPTIONS": {"app": "app.app"}}
+    sqlite_site.add("config.py", f"TASKS = {{'default': {backend}}}")
+    sqlite_site.add("notes/tasks.py", API)
+    sqlite_site.add("notes/tasks.py", "@api.task\ndef add(a, b): ...")
+    said = sqlite_site.script("""
+        from fanline import Row
+        from fanline.backends.envelope import derived_id
+        from notes.tasks import add
+        stored = {
+            "call000000000000": b'{"task":"notes.tasks.add","args":[1],"kwargs":{"b":2},"queue":"default",'
+            b'"priority":0,"enqueued":1800000000.0,"run_after":null}',
+            "history": b'{"type":1,"started":null,"workers":["host:7"],"errors":[["builtins.KeyError","k"]],'
+            b'"last_failed":1}',
+        }
+        app.wait(app.table("django-tasks").put([Row(derived_id("default", "t1"), *row) for row in stored.items()]))
+        task = add.get_result("t1")
+        print(*task.args, *task.kwargs, task.enqueued_at.year, *task.worker_ids, task.errors[0].exception_class_path)
+    """)
+    assert said == ["1", "b", "2027", "host:7", "builtins.KeyError"]
