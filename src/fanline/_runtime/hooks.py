@@ -1,11 +1,11 @@
 """The functions that an app has Fanline call, besides its handlers."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from fanline.backends.envelope import Envelope
 from fanline.errors import ConfigError
@@ -35,6 +35,8 @@ class Hooks:
     shutdown: list[Hook] = field(default_factory=list)
     around: list[Callable[..., Any]] = field(default_factory=list)
     on_dead: list[Callable[..., Any]] = field(default_factory=list)
+    chores: list[Callable[[], Coroutine[Any, Any, NoReturn]]] = field(default_factory=list)
+    """Each runs in the background of every supervisor and instance."""
     transactions: Transactions | None = None
     test_thread: Executor | None = None
     """Set while a test runs the app's sync code on its own thread."""

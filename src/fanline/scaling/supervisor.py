@@ -13,7 +13,7 @@ from fanline._runtime.backlog import all_idle
 from fanline._runtime.heartbeat import Present
 from fanline._runtime.process.signals import on_signals
 from fanline._runtime.store import Store
-from fanline._util.tasks import pause
+from fanline._util.tasks import alongside, pause
 from fanline.app import App
 from fanline.backends.ports import Unavailable
 from fanline.errors import FanlineError, StoreError
@@ -61,8 +61,9 @@ class Supervisor:
                 duty, is_idle = Duty(store, scaler, heartbeat.SUPERVISOR, leads), False
                 try:
                     self._server.start()
-                    is_idle = await self._supervise(
-                        store, scaler, duty, leads, until_idle, give_up or until_idle
+                    is_idle = await alongside(
+                        self._supervise(store, scaler, duty, leads, until_idle, give_up or until_idle),
+                        *(chore() for chore in self._app.client.hooks.chores),
                     )
                     return is_idle
                 finally:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.postgres import HOST, PASSWORD, ROLE, database_on
 
+OUTBOX = "fanline.contrib.django.outbox"
 FILES = {
     "manage.py": """
         import os, sys
@@ -45,7 +46,7 @@ class Site:
             self.add(name, source)
         self.add(
             "config.py",
-            f"SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes']\nDATABASES = {{'default': {database}}}",
+            f"SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes', '{OUTBOX}']\nDATABASES = {{'default': {database}}}",
         )
 
     def add(self, name, source):
@@ -58,8 +59,8 @@ class Site:
     def script(self, source, migrate=False):
         start = "from app import *\napp.load()\nfrom notes.models import Note\n"
         if migrate:
-            start += "from django.db import connection\n"
-            start += "with connection.schema_editor() as editor: editor.create_model(Note)\n"
+            start += "from django.core.management import call_command\n"
+            start += "call_command('migrate', run_syncdb=True, verbosity=0)\n"
         return self.project.python("-c", start + textwrap.dedent(source)).stdout.split()
 
 

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 from django.template import Context, Engine
 from psycopg.conninfo import conninfo_to_dict
@@ -51,6 +54,87 @@ def test_on_postgresql_a_message_survives_a_crash_just_after_the_commit(postgres
             texts.publish("kept")
     """)
     assert postgres_site.script(f"app.run_until_idle(); {READ}", migrate=True) == ["kept"]
+
+
+KILLED_AT_THE_COMMIT = """
+    import os
+    from django.db import connection, transaction
+    commit = connection.commit
+    with transaction.atomic():
+        texts.publish_many(["a", "b"])
+        connection.commit = lambda: (commit(), os._exit(0))
+"""
+HURRIED = "import fanline.contrib.django._outbox as outbox; outbox.GRACE = 0.2; outbox.SWEEP_EVERY = 0.1"
+
+
+def notes_and_outbox(project):
+    with closing(sqlite3.connect(project.folder / "db")) as database:
+        waiting = database.execute("SELECT count(*) FROM fanline_outbox").fetchone()[0]
+        return [text for [text] in database.execute("SELECT text FROM notes_note ORDER BY text")], waiting
+
+
+@pytest.mark.parametrize("command", ["run app.py", "work app.py save"])
+def test_a_message_in_another_store_survives_a_crash_just_after_the_commit(sqlite_site, project, command):
+    sqlite_site.add("app.py", HURRIED)
+    sqlite_site.script(KILLED_AT_THE_COMMIT, migrate=True)
+    assert notes_and_outbox(project) == ([], 1)
+    project.start(*command.split())
+    until(lambda: notes_and_outbox(project) == (["a", "b"], 0))
+
+
+def test_a_store_that_fails_after_the_commit_fails_no_request_and_the_site_catches_up_in_order(sqlite_site):
+    sqlite_site.add(
+        "notes/workers.py",
+        """
+        steps = app.topic("steps", str, order_by=lambda step: "one")
+        app.worker(steps, name="step")(print)
+        """,
+    )
+    source = """
+        import sqlite3, time
+        from django.db import transaction
+        from fanline.backends.sqlite import database
+        from fanline.contrib.django import _outbox
+        database.PATIENCE, _outbox.REST = 0, 0.1
+        publish = transaction.atomic(app.topics["steps"].publish)
+        publish("1")
+        lock = sqlite3.connect(".fanline/demo.db")
+        lock.execute("BEGIN IMMEDIATE")
+        publish("2"), publish("3")
+        lock.rollback()
+        time.sleep(_outbox.REST)
+        publish("4")
+        app.run_until_idle()
+    """
+    assert sqlite_site.script(source, migrate=True) == ["1", "2", "3", "4"]
+
+
+def test_a_sweep_sends_a_commit_by_hand_and_the_first_format_but_never_to_a_scratch_store(sqlite_site):
+    source = f"""
+        from django.db import transaction
+        from fanline.contrib.django import _outbox
+        from fanline.contrib.django.outbox.models import Entry
+        from fanline.testing import Pipeline
+        _outbox.GRACE = _outbox.SWEEP_EVERY = 0
+        transaction.set_autocommit(False)
+        texts.publish("manual")
+        transaction.commit()
+        transaction.set_autocommit(True)
+        content = bytes.fromhex("93019194a26964a57465787473cb41dad27480000000c4082273746f72656422c3")
+        Entry.objects.create(app="demo", due=0, content=content)
+        Entry.objects.create(app="another", due=0, content=content)
+        with Pipeline(app):
+            transaction.atomic(texts.publish)("scratch")
+        transaction.atomic(texts.publish)("next")
+        app.run_until_idle(); {READ}
+        print(*Entry.objects.values_list("app", flat=True))
+    """
+    assert sqlite_site.script(source, migrate=True) == ["manual", "next", "stored", "another"]
+
+
+def test_a_site_without_the_outbox_is_told_to_install_it(sqlite_site, project):
+    sqlite_site.add("config.py", "INSTALLED_APPS = ['notes']")
+    assert 'add "fanline.contrib.django.outbox" to INSTALLED_APPS' in project.error("status", "app.py")
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -187,23 +271,28 @@ def test_awkward_database_settings_reach_libpq_as_they_are():
     }
 
 
-def test_neither_a_callback_that_raises_nor_mail_kept_in_memory_loses_a_message(sqlite_site):
+def test_neither_a_callback_that_raises_nor_mail_kept_in_memory_loses_a_message(sqlite_site, project):
     sqlite_site.add("config.py", "EMAIL_BACKEND = 'django.core.mail.backends.locmem.EmailBackend'")
-    sqlite_site.script("""
+    source = """
         from django.core.mail import send_mail
+        from django.core.management import call_command
         from django.db import transaction
-        from fanline import NoSubscriber
+        call_command("makemigrations", "fanline", check=True, verbosity=0)
         send_mail("subject", "body", "a@example.com", ["b@example.com"])
         for first in (lambda: transaction.on_commit(lambda: 1 / 0), lambda: app.topic("unread").publish(1)):
             try:
                 with transaction.atomic():
                     first()
                     texts.publish("a"), texts.publish("b")
-            except (ZeroDivisionError, NoSubscriber) as error:
-                texts.publish(type(error).__name__)
-    """)
-    read = "app.run_until_idle(); print(*Note.objects.order_by('pk').values_list('text', flat=True))"
-    assert sqlite_site.script(read, migrate=True) == ["a", "b", "ZeroDivisionError", "a", "b", "NoSubscriber"]
+            except ZeroDivisionError:
+                texts.publish("raised")
+        app.run_until_idle()
+    """
+    sqlite_site.script(source, migrate=True)
+    assert notes_and_outbox(project) == (
+        ["a", "a", "b", "b", "raised"],
+        1,
+    )  # That one waits for a subscriber.
 
 
 def test_a_call_that_leaves_a_block_open_fails_alone(sqlite_site):

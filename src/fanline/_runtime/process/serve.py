@@ -78,6 +78,7 @@ async def serve(
             await opened.enter_async_context(start_failures.recording(store, names, lifespan))
             consumers: list[Consumer] = []
             posts, shared, chores = [], [], [every(60, partial(_prune, store))]
+            chores += [chore() for chore in client.hooks.chores]
             if agent := os.environ.get("ECS_AGENT_URI"):
                 shared.append(Protection(agent, lambda: any(each.source.held for each in consumers)))
                 chores.append(every(0.5, shared[0].relax))

@@ -14,6 +14,7 @@ from django.utils.module_loading import autodiscover_modules, import_string
 from fanline import App, ConfigError, DeadMessage, Topic
 from fanline.contrib.django._connections import Connections
 from fanline.contrib.django._location import Location
+from fanline.contrib.django._outbox import DJANGO_APP, Outbox
 from fanline.contrib.django._transactions import Atomic
 from fanline.settings import suggestion
 from fanline.worker import Worker
@@ -44,10 +45,12 @@ class DjangoApp(App):
             os.environ.setdefault(ENVIRONMENT_VARIABLE, settings)
         self._database, self._is_loaded = database, False
         location = Location(self, database)
-        atomic = Atomic(self.client, self._publisher, location)
+        outbox = Outbox(self.client, self._publisher, database)
+        atomic = Atomic(self.client, self._publisher, location, outbox)
         self._connections = Connections(self.client, atomic)
         self.client.locate, self.client.hooks.transactions = location.url, atomic
         self.client.hooks.around.append(self._connections.around)
+        self.client.hooks.chores.append(outbox.keep_sweeping)
 
     def load(self) -> None:
         """Set Django up, and import every `workers` module. The app's first use does this by itself.
@@ -72,6 +75,10 @@ class DjangoApp(App):
             )
         if not apps.models_ready:
             raise ConfigError(f"{self!r} is used while Django imports the models: wait for AppConfig.ready()")
+        if not apps.is_installed(DJANGO_APP):
+            raise ConfigError(
+                f'{self!r} needs its outbox: add "{DJANGO_APP}" to INSTALLED_APPS, and run `manage.py migrate`'
+            )
         autodiscover_modules("workers")
         for alias, params in getattr(project, "TASKS", {}).items():
             if params.get("BACKEND") == _TASKS_BACKEND:

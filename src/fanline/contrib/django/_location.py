@@ -40,7 +40,7 @@ def database_url(database: Mapping[str, Any]) -> str:
     return f"postgresql://{login}{host}{port and ':'}{port}/{name}{query and '?'}{query}"
 
 
-def _is_testing() -> bool:
+def is_testing() -> bool:
     """Every runner calls `setup_test_environment`. `mail.outbox` is no sign: the locmem backend makes one anywhere."""
     utils = sys.modules.get("django.test.utils")
     return hasattr(getattr(utils, "_TestState", None), "saved_data") or bool(diversion.scratch())
@@ -62,10 +62,10 @@ class Location:
         self._found_for = self._circumstances()
         named, connection = settings.named_url(), self.connection
         # Pytest's plugin diverts a named store by itself. Under `manage.py test`, a test may have named a new one.
-        if named and (not _is_testing() or diversion.scratch() or named != self._named_at_first):
+        if named and (not is_testing() or diversion.scratch() or named != self._named_at_first):
             return named
         is_the_store = connection.vendor == "postgresql" and not named
-        if not _is_testing():
+        if not is_testing():
             if is_the_store:
                 return database_url(connection.settings_dict)
             default = settings.load(settings.Settings).url
@@ -85,7 +85,7 @@ class Location:
             self._app.close()
 
     def _circumstances(self) -> tuple[bool, str]:
-        return _is_testing(), self.connection.settings_dict["NAME"]
+        return is_testing(), self.connection.settings_dict["NAME"]
 
     @cached_property
     def _scratch(self) -> "tempfile.TemporaryDirectory[str]":

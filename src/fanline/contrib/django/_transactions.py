@@ -1,7 +1,8 @@
-"""Tie what is published to the current `atomic()` block: in it on PostgreSQL, and otherwise after its commit."""
+"""Tie what is published to the current `atomic()` block: in it on PostgreSQL, and otherwise by the outbox."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -11,47 +12,34 @@ from fanline._runtime.client import Client
 from fanline._runtime.publisher import Publisher
 from fanline.backends.envelope import Envelope
 from fanline.contrib.django._location import Location
+from fanline.contrib.django._outbox import Outbox
 
 
 class _Waiting:
     """A callback for `on_commit`. It sends once, though a test may both flush it and run its callbacks."""
 
-    def __init__(self, publisher: Publisher, envelopes: Sequence[Envelope], strict: bool) -> None:
-        self._publisher, self._envelopes, self._strict = publisher, envelopes, strict
-        self._error: Exception | None = None
+    def __init__(self, relay: Callable[[], None]) -> None:
+        self._unsent = [relay]
 
     def __call__(self) -> None:
-        self.send()
-        error, self._error = self._error, None
-        if error:
-            raise error
-
-    def send(self) -> None:
-        envelopes, self._envelopes = self._envelopes, ()
-        try:
-            if envelopes:
-                self._publisher.send(envelopes, self._strict)
-        except Exception as error:
-            self._error = error
+        if self._unsent:
+            self._unsent.pop()()
 
     def register(self, connection: Any) -> None:
-        """Django drops the callbacks after one that raises. So all are sent first, and raise only in their own turn."""
+        """Django drops the callbacks after one that raises, so these go ahead of the project's own."""
         connection.on_commit(self)
         if not connection.atomic_blocks[0]._from_testcase:  # A test finds its callbacks by their positions.
             callbacks = connection.run_on_commit
-            place = bisect_left(callbacks, True, key=lambda each: not _is_sending(each[1]))
-            callbacks.insert(place, (callbacks[-1][0], self.send, False))
-
-
-def _is_sending(callback: object) -> bool:
-    return getattr(callback, "__func__", None) is _Waiting.send
+            own = callbacks.pop()
+            place = bisect_left(callbacks, True, key=lambda each: not isinstance(each[1], _Waiting))
+            callbacks.insert(place, own)
 
 
 class Atomic:
     """The `Transactions` hook."""
 
-    def __init__(self, client: Client, publisher: Publisher, location: Location) -> None:
-        self._client, self._publisher, self._location = client, publisher, location
+    def __init__(self, client: Client, publisher: Publisher, location: Location, outbox: Outbox) -> None:
+        self._client, self._publisher, self._location, self._outbox = client, publisher, location, outbox
         self._other_databases: set[str] = set()
 
     def take(self, envelopes: Sequence[Envelope], strict: bool) -> bool:
@@ -64,7 +52,9 @@ class Atomic:
         if _is_only_a_tests(connection):
             self.flush()
             return False
-        _Waiting(self._publisher, envelopes, strict).register(connection)
+        entry = self._outbox.add(envelopes, strict)
+        if connection.in_atomic_block:  # Django tells nobody of a commit by hand, so that waits for a sweep.
+            _Waiting(partial(self._outbox.relay, entry, envelopes[0].key is not None)).register(connection)
         return True
 
     async def atake(self, envelopes: Sequence[Envelope], strict: bool) -> bool:
