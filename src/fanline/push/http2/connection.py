@@ -23,6 +23,7 @@ PING_TICKS = 5
 MOST_STREAMS = 2000  # A server may set no limit at all.
 MOST_BODY = 16_384
 WINDOW = 1 << 24
+PIECE = 4096  # Bytes parsed at a time, so that their events are freed while they are still in the CPU's cache.
 REST_AFTER_REFUSAL = 0.1
 CONNECTION_EVENTS = frozenset({ngh2.SettingsReceived, ngh2.GoAwayReceived, ngh2.ConnectionClosed})
 
@@ -72,7 +73,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport | None = None
         self._h2: ngh2.Connection | Http1 = ngh2.Connection(ngh2.Role.CLIENT)
         self._open: dict[int, Run] = {}  # Oldest first.
-        self._unanswered: set[int] = set()
+        self._unanswered: dict[int, Run] = {}
         self._refusals: dict[int, Response] = {}  # Until their bodies are complete.
         self._resting = False
         self._now = 0
@@ -91,9 +92,10 @@ class Connection(asyncio.BufferedProtocol):
         send_request, send_data = self._h2.send_request, self._h2.send_data
         for headers, body in batch.requests(indexes):
             send_data(send_request(headers), body, end_stream=True)
-        streams = range(first, first + 2 * len(indexes), 2)
-        self._open.update(dict.fromkeys(streams, Run(batch, indexes, first, self._now + TICKS_PER_TIMEOUT)))
-        self._unanswered.update(streams)
+        run = Run(batch, indexes, first, self._now + TICKS_PER_TIMEOUT)
+        streams = dict.fromkeys(range(first, first + 2 * len(indexes), 2), run)
+        self._open |= streams
+        self._unanswered |= streams
         if first > 1 << 30:  # Stream ids run out at twice this.
             self.retired = True
 
@@ -169,14 +171,17 @@ class Connection(asyncio.BufferedProtocol):
             from fanline.push.http2.http1 import Http1  # Late, since few senders ever need it.
 
             self._h2 = Http1()
-            self.buffer_updated(0)
+            self.flush()
+            self._changed()
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
         self._heard, self._pinged = self._now, None
-        self.flush(self._buffer[:nbytes])
+        received = self._buffer[:nbytes]
+        for at in range(0, nbytes, PIECE):
+            self.flush(received[at : at + PIECE])
         self._changed()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -194,14 +199,11 @@ class Connection(asyncio.BufferedProtocol):
         for event in events:
             kind = type(event)
             if kind is ResponseReceived:
-                stream = event.stream_id
-                if stream not in unanswered:
-                    continue
                 if event.headers[0] in good:
-                    unanswered.remove(stream)
-                    accepted.append(open_streams[stream])
-                else:
-                    refusals[stream] = Response(int(event.headers[0][1]), event.headers)
+                    if run := unanswered.pop(event.stream_id, None):
+                        accepted.append(run)
+                elif event.stream_id in unanswered:
+                    refusals[event.stream_id] = Response(int(event.headers[0][1]), event.headers)
             elif kind is StreamClosed:
                 stream = event.stream_id
                 if stream in unanswered:
@@ -241,10 +243,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def _end(self, stream: int, *, processed: bool = True) -> None:
         """Free a stream, and give its request an outcome unless it has one."""
-        run = self._open.pop(stream, None)
-        if run is None or stream not in self._unanswered:
+        self._open.pop(stream, None)
+        if not (run := self._unanswered.pop(stream, None)):
             return
-        self._unanswered.remove(stream)
         if response := self._refusals.pop(stream, None):
             self.answers += 1
             run.batch.refuse(run.index(stream), response)

@@ -16,6 +16,7 @@ from fanline.push.http2.connection import TICKS_PER_TIMEOUT, Connection
 from fanline.push.http2.proxy import Proxy
 
 TURN = 100  # The most requests that one share sends before the next has its turn.
+WRITE = 100  # The most requests in one write. The buffers of a larger one are mapped afresh each time.
 GROWTH = 9  # The most connections being opened for each that is open.
 PAUSE_AFTER_FAILURE = 0.25
 GOODBYE = 1.0  # Seconds to wait for a server's half of closing TLS. It may be gone.
@@ -155,8 +156,8 @@ class Pool:
         waiting = sum(len(batch.waiting) for batch in self._batches())
         is_busy = False
         for connection in self._connections:
-            if waiting and connection.room and not is_busy:
-                waiting -= self._fill(connection)
+            while waiting > 0 and connection.room and not is_busy and (sent := self._fill(connection)):
+                waiting -= sent
                 is_busy = time.monotonic() - began > LONGEST_PUMP
         for connection in [connection for connection in self._connections if connection.closed]:
             self._forget(connection, wanted=waiting > 0)
@@ -167,7 +168,7 @@ class Pool:
 
     def _fill(self, connection: Connection) -> int:
         """Turns go by requests sent, not in rotation, where one share could always get the scraps of room."""
-        room = left = connection.room
+        room = left = min(connection.room, WRITE)
         shares = enumerate(self._shares.values())
         heapq.heapify(line := [(share.sent, age, share) for age, share in shares if share.next_batch()])
         while left and line:
