@@ -12,7 +12,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,8 @@ from fanline.backends.sqlite.schema import migrate
 LOOK_EVERY = 0.005
 """Seconds between looks at whether the file is still there. A look at each use would slow `publish` by a tenth."""
 
+_STAGED_AT_ONCE = 25
+"""Rows in one statement. sqlite3 takes as long to start a statement as to bind several values."""
 _COLUMNS = ["kind", *(f"p{number}" for number in range(1, 9))]
 _SET_UP = f"""
     PRAGMA journal_mode = WAL;
@@ -93,7 +95,13 @@ class Connection(sqlite3.Connection):
         ]
         self.execute("BEGIN")
         for insert, rows in runs:
-            self.executemany(f"INSERT INTO staged {insert}", rows)
+            if whole := len(rows) - len(rows) % _STAGED_AT_ONCE:
+                more = f", {insert.partition('VALUES ')[2]}" * (_STAGED_AT_ONCE - 1)
+                lots = zip(
+                    *[chain.from_iterable(rows[:whole])] * (_STAGED_AT_ONCE * len(rows[0])), strict=True
+                )
+                self.executemany(f"INSERT INTO staged {insert}{more}", lots)
+            self.executemany(f"INSERT INTO staged {insert}", rows[whole:])
         self.execute("COMMIT")
         return "INSERT INTO apply SELECT * FROM staged", ()
 

@@ -26,7 +26,7 @@ _EXPIRED = "SELECT partition, sort FROM rows WHERE expires <= ?1 LIMIT 2000"
 
 
 def put(rows: Sequence[Row]) -> Step:
-    return Step(f"INSERT OR REPLACE {_INTO}", [_parameters(row) for row in rows], wipes=True)
+    return Step(f"INSERT OR REPLACE {_INTO}", _parameters(rows), wipes=True)
 
 
 class SqliteTable:
@@ -53,7 +53,10 @@ class SqliteTable:
     async def put_if(self, writes: Sequence[tuple[Row, str | None]]) -> list[bool]:
         now, steps = clock.now(), []
         for is_new, run in groupby(writes, key=lambda write: write[1] is None):
-            rows = [(*_parameters(row), now, version or "") for row, version in run]
+            new, versions = zip(*run, strict=True)
+            rows = [
+                (*row, now, version or "") for row, version in zip(_parameters(new), versions, strict=True)
+            ]
             steps.append(
                 Step(_PUT_IF_ABSENT if is_new else _PUT_IF_VERSION, rows, has_results=True, wipes=True)
             )
@@ -113,7 +116,9 @@ class SqliteTable:
             )
 
 
-def _parameters(row: Row) -> tuple[object, ...]:
+def _parameters(rows: Sequence[Row]) -> list[tuple[object, ...]]:
     """sqlite3 looks for an adapter for every `bytes` and None, so neither is passed."""
-    partition, sort, value, version, expires = row
-    return partition, sort, bytearray(value), version, -1 if expires is None else expires
+    return [
+        (partition, sort, bytearray(value), version, -1 if expires is None else expires)
+        for partition, sort, value, version, expires in rows
+    ]
