@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from fanline import MessageError
-from fanline.push.subscribers.subscriber_files import Reading, subscribers, topic_cell, user_cell
+from fanline.push.subscribers.subscriber_files import Reading, Subscriber, subscribers, topic_cell, user_cell
 
 HEADER = "token,platform,topic"
 
@@ -67,9 +67,9 @@ def test_a_users_id_survives_an_export_and_floating_point():
 def test_djangos_tables_and_dumps_are_read_as_they_come():
     columns = "id,name,active,date_created,device_id,registration_id,user_id,application_id"
     [apple] = read(f"{columns}\n1,,t,2020-01-01,,0A,7,\n2,,f,2020-01-01,,0b,,\n", topic="uk")
-    assert apple == (b"0a", "apns", "uk", None, "", "7")
+    assert apple == Subscriber(b"0a", "apns", "uk", None, "", "7")
     [android] = read(f"{columns},cloud_message_type\n1,,1,,,Tok,NULL,NULL,FCM\n", topic="uk")
-    assert android == (b"Tok", "fcm", "uk", None, "", "")
+    assert android == Subscriber(b"Tok", "fcm", "uk", None, "", "")
     fields = {"active": True, "user": 7, "registration_id": "0a"}
     dump = [
         {"model": f"push_notifications.{m}", "pk": 1, "fields": fields} for m in ("wnsdevice", "apnsdevice")
@@ -107,7 +107,7 @@ def test_onesignals_export_is_checked_imported_and_its_topic_deleted(newsroom):
 def test_columns_can_be_mapped_and_ignored():
     reading = Reading({"token": "Gerät", "topic": "desk", "active": ""})
     assert read("Gerät;desk;active\n0a;uk;f\n", reading, platform="apns") == [
-        (b"0a", "apns", "uk", None, "", "")
+        Subscriber(b"0a", "apns", "uk", None, "", "")
     ]
     with pytest.raises(MessageError, match='no "desk" column, which --map names'):
         read("Gerät;topic\n", reading, platform="apns")

@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice, zip_longest
+from operator import itemgetter
 from typing import IO, NamedTuple
 
 import msgspec
@@ -36,6 +37,8 @@ HELD = 200_000
 _HASH_AT = 4
 _VALUE_AT = _HASH_AT + HASH_BYTES
 
+_new = tuple.__new__  # Twice as quick as calling Row.
+
 
 class Imported(NamedTuple):
     """What an import did."""
@@ -53,16 +56,17 @@ async def import_subscribers(
         spill = _Spill(file)
         lists: dict[tuple[str, str], bytes] = {}
         now, count = clock.now(), 0
-        for token, channel, topic, registered, locale, user in source:
-            if not (number := lists.get((topic, channel))):
-                number = lists[topic, channel] = len(lists).to_bytes(_HASH_AT)
-            token_hash = packed_hash_of(token)
-            if token.startswith(b"{"):
+        for each in source:
+            if not (number := lists.get((each.topic, each.channel))):
+                number = lists[each.topic, each.channel] = len(lists).to_bytes(_HASH_AT)
+            token_hash = packed_hash_of(token := each.token)
+            if token[:1] == b"{":
                 now += 1e-6  # Of a browser's keys that have no date, the last in the file win.
-            if user:
-                owned.write(msgspec.json.encode((channel, token, user)) + b"\n")
-            kind, time = (IMPORTED, now) if registered is None else (REGISTERED, registered)
-            spill.buckets[token_hash[0]].append(number + token_hash + value_of(kind, time, token, locale))
+            if each.user:
+                owned.write(msgspec.json.encode((each.channel, token, each.user)) + b"\n")
+            kind, time = (IMPORTED, now) if each.registered is None else (REGISTERED, each.registered)
+            value = value_of(kind, time, token, each.locale)
+            spill.buckets[token_hash[0]].append(number + token_hash + value)
             count += 1
             if not count % HELD:
                 spill.flush()
@@ -114,7 +118,7 @@ async def _changes(topic: str, channel: str, entries: list[bytes]) -> list[Row]:
     for token_hash, old in await subscriber_store.rows_among(topic, channel, hashes):
         if (new := values.pop(token_hash, None)) and (merged := _merged(old, new)) != old:
             values[token_hash] = merged
-    return [Row(partition, token_hash, value) for token_hash, value in values.items()]
+    return [_new(Row, (partition, token_hash, value, "", None)) for token_hash, value in values.items()]
 
 
 def _batches(lots: Iterable[list[bytes]]) -> Iterator[list[list[bytes]]]:
@@ -122,7 +126,7 @@ def _batches(lots: Iterable[list[bytes]]) -> Iterator[list[list[bytes]]]:
 
     On AWS a partition takes only 1,000 rows a second.
     """
-    runs = [list(run) for lot in lots for _, run in groupby(lot, lambda entry: entry[:_HASH_AT])]
+    runs = [list(run) for lot in lots for _, run in groupby(lot, itemgetter(slice(_HASH_AT)))]
     pieces = [(at / len(run), run[at : at + PIECE]) for run in runs for at in range(0, len(run), PIECE)]
     batch, size = [], 0
     for _, piece in sorted(pieces, key=lambda each: each[0]):

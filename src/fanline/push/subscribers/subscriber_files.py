@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from itertools import islice
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import msgspec
 
@@ -33,7 +33,7 @@ _ROUNDED = re.compile(r"\d+\.0|\d\.\d+E\+\d+")
 """Whole numbers that have been through floating point, as in pandas or a spreadsheet."""
 
 
-class Subscriber(NamedTuple):
+class Subscriber(msgspec.Struct, frozen=True, gc=False):
     """One device in one topic, checked."""
 
     token: bytes
@@ -83,7 +83,7 @@ def subscribers(
                 )
                 device = normalise(platform, token, services(channel))
                 time = dates.read(registered) if (registered := registered.strip()) else None
-                locale, user = _locale(locale), user and _user(user.strip())
+                locale, user = locale and _locale(locale), user and _user(user.strip())
                 for topic in topics:
                     yield Subscriber(device, channel, topic, time, locale, user)
             except LeftOut as why:

@@ -7,10 +7,11 @@ A removal is one row for the token, under the same hash, which covers all its to
 
 import asyncio
 import struct
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from itertools import groupby, islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -91,7 +92,9 @@ def hash_of(token: bytes) -> str:
 
 def packed_hash_of(token: bytes) -> bytes:
     """Return a token's hash. That of a browser's subscription leaves out its keys, which can change."""
-    return blake2b(token.partition(b'","keys"')[0], digest_size=HASH_BYTES).digest()
+    hashing = _new_hash()
+    hashing.update(token.partition(b'","keys"')[0])
+    return hashing.digest()
 
 
 def key(topic: str, channel: str, token_hash: str) -> tuple[str, str]:
@@ -119,7 +122,7 @@ def head(kind: bytes, time: float) -> bytes:
 def value_of(kind: bytes, time: float, token: bytes, locale: str = "") -> bytes:
     """Return a subscriber's row value."""
     if not locale:
-        return head(kind, time) + token
+        return _HEAD.pack(1, kind, time) + token
     return b"%b%c%b%b" % (_HEAD.pack(2, kind, time), len(locale), locale.encode(), token)
 
 
@@ -294,9 +297,12 @@ async def remove(channel: str, hashes: Iterable[str], kind: bytes, as_of: float)
 
 async def rows_among(topic: str, channel: str, hashes: Iterable[str]) -> list[tuple[str, bytes]]:
     """Return a topic's rows that have these hashes, and perhaps some between them."""
-    found = []
-    for shard, group in groupby(sorted(hashes), lambda at: _SHARD_OF[at[0]]):
-        partition, some = _partition(topic, channel, shard), list(group)
+    found, wanted = [], sorted(hashes)
+    edges = [*(bisect_left(wanted, start) for start in _SHARD_STARTS), len(wanted)]
+    for shard, (first, end) in enumerate(pairwise(edges)):
+        if not (some := wanted[first:end]):
+            continue
+        partition = _partition(topic, channel, shard)
         # Reading the range is quickest and cheapest, unless these are a few among many.
         rows = await table.range(partition, some[0], some[-1] + "~", limit := 4 * len(some))
         if len(rows) == limit:
@@ -383,5 +389,7 @@ def _spell(token_hash: int) -> str:
     return f"{token_hash:024x}"
 
 
+_new_hash = blake2b(digest_size=HASH_BYTES).copy  # Quicker than setting one up.
+_SHARD_STARTS = [_spell(part(shard, SHARDS)[0]) for shard in range(SHARDS)]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Device).decode
