@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 Duration = str | float | timedelta
@@ -30,11 +31,7 @@ def seconds(duration: Duration) -> float:
     if isinstance(duration, timedelta):
         value = duration.total_seconds()
     elif isinstance(duration, str):
-        text = duration.strip().lower()
-        if re.fullmatch(_NUMBER, text):
-            value = float(text)
-        elif re.fullmatch(f"(?:{_PART}){{1,5}}", text):
-            value = sum(float(n) * _UNITS.get(unit, math.nan) for n, unit in re.findall(_PART, text))
+        value = _written(duration)
     elif isinstance(duration, datetime):
         raise ValueError(
             f'{duration} is a moment, and not a length of time such as "500ms", "90s" or "1h30m"'
@@ -42,6 +39,17 @@ def seconds(duration: Duration) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= LONGEST:
         raise ValueError(f'{duration!r} is not a time from 0 to 100 years, such as "500ms", "90s" or "1h30m"')
     return float(value)
+
+
+@lru_cache(64)
+def _written(text: str) -> float:
+    """NaN if it is no length of time."""
+    text = text.strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if re.fullmatch(f"(?:{_PART}){{1,5}}", text):
+        return sum(float(n) * _UNITS.get(unit, math.nan) for n, unit in re.findall(_PART, text))
+    return math.nan
 
 
 def spell(time: float) -> str:

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 from msgspec.structs import asdict, replace
@@ -19,6 +20,9 @@ from fanline.push.settings import PushSettings
 MOST_TOPICS = 50
 MOST_TRANSLATIONS = 50
 _WEB = ("https", "http")
+_NAME = re.compile(r"\S(.{0,198}\S)?")
+
+_deadline = lru_cache(64)(Deadline.parse)  # Every message has the same one.
 
 
 class Draft(Struct, forbid_unknown_fields=True):
@@ -62,7 +66,7 @@ def alert_of(draft: Draft, config: PushSettings) -> Alert:
     )
     try:
         for name, value in (("id", id), ("story", draft.story)):
-            if value is not None and not (value.isprintable() and re.fullmatch(r"\S(.{0,198}\S)?", value)):
+            if value is not None and not (value.isprintable() and _NAME.fullmatch(value)):
                 raise ValueError(
                     f"the {name} should be 1 to 200 printable characters, with no space at either end"
                 )
@@ -78,18 +82,19 @@ def alert_of(draft: Draft, config: PushSettings) -> Alert:
             raise ValueError(f"the time {draft.at} is more than a year away")
         notification = Notification(id, draft.title, draft.body, starts + life, draft.options, starts)
         check_options(notification)
-        _check_link(draft.options.link or "")
+        if draft.options.link:
+            _check_link(draft.options.link)
         alert = Alert(
             notification,
             topics=topics_named(draft.topics),
             created=now,
             starts=starts,
-            deadline=Deadline.parse(draft.deadline or config.deadline),
+            deadline=_deadline(draft.deadline or config.deadline),
             story=draft.story,
             fresh_since=max(starts - seconds(config.stale_after), 0) if config.stale_after else 0.0,
             match=draft.match,
             excluded=topics_named(draft.without),
-            translations=_translations(draft),
+            translations={} if draft.translations == {} else _translations(draft),
             replaces=draft.replaces,
             has_sent_lists=True,
         )
@@ -124,10 +129,10 @@ def correcting(alert: Alert, draft: Draft, replaced: Alert, original: Alert) -> 
 def _typed(draft: Draft) -> Draft:
     """Python does not check a Draft's types, and an alert that was stored with a wrong one could not be read back."""
     options = asdict(draft.options) if isinstance(draft.options, Options) else draft.options
-    checked_later = {"expires": draft.expires, "match": draft.match, "translations": draft.translations}
-    fields = {name: value for name, value in asdict(draft).items() if name not in checked_later}
+    fields = asdict(draft) | {"options": options}
+    checked_later = {name: fields.pop(name) for name in ("expires", "match", "translations")}
     try:
-        return replace(convert(fields | {"options": options}, Draft), **checked_later)
+        return replace(convert(fields, Draft), **checked_later)
     except ValidationError as error:
         raise MessageError(f"the draft has a wrong value: {error}") from None
 

@@ -150,10 +150,11 @@ class Pool:
     def _pump(self) -> None:
         self._pump_is_due = False
         now, began = clock.now(), time.monotonic()
+        waiting = 0
         for batch in self._batches():
             if batch.expires <= now:
                 batch.stop()
-        waiting = sum(len(batch.waiting) for batch in self._batches())
+            waiting += len(batch.waiting)
         is_busy = False
         for connection in self._connections:
             while waiting > 0 and connection.room and not is_busy and (sent := self._fill(connection)):

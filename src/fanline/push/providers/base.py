@@ -16,6 +16,7 @@ TOKEN_PATTERNS: dict[str, re.Pattern[str]] = {
     "apns": re.compile(r"[0-9A-Fa-f]{1,512}"),
     "fcm": re.compile(r"[0-9A-Za-z_:.-]{1,4096}"),
 }
+_FIT_FOR_A_HEADER = re.compile(r"[0-9A-Za-z_.:-]{1,64}")
 
 PUSH_SERVICES = (
     "fcm.googleapis.com",  # Chrome, and most browsers built on it.
@@ -180,7 +181,7 @@ class Notification(Struct, frozen=True, forbid_unknown_fields=True):
     def collapse_id(self) -> str:
         """The same on every attempt, so that a device shows a repeat once. Fit for a header."""
         name = self.options.collapse or self.id
-        if re.fullmatch(r"[0-9A-Za-z_.:-]{1,64}", name):
+        if _FIT_FOR_A_HEADER.fullmatch(name):
             return name
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 

@@ -42,9 +42,10 @@ def check_options(notification: Notification) -> None:
     """The rules that hold on every platform."""
     options = notification.options
     for name in ("apns", "android", "web"):
-        if not isinstance(getattr(options, name), dict):
+        if not isinstance(own := getattr(options, name), dict):
             raise MessageError(f"options.{name} should be a JSON object")
-        _check_json(f"options.{name}", getattr(options, name), DEEPEST)
+        if own:
+            _check_json(f"options.{name}", own, DEEPEST)
     if options.kind == "background":
         if options.priority == "high":
             raise MessageError("a background push cannot have high priority: Apple refuses it")
@@ -62,7 +63,8 @@ def check_options(notification: Notification) -> None:
             raise MessageError(f"the {name} is empty: give it a name, or leave it out")
     if "" in options.data:
         raise MessageError("a data key is empty")
-    refuse_keys(notification, "Fanline", {"alert_id", "link", "image", *_own(notification)}.__contains__)
+    if options.data:
+        refuse_keys(notification, "Fanline", {"alert_id", "link", "image", *_own(notification)}.__contains__)
 
 
 def _check_json(path: str, value: object, depth: int) -> None:
