@@ -3,7 +3,7 @@
 import sys
 from datetime import UTC, datetime
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from fanline import push
 from fanline.cli.output import show, show_json
@@ -11,7 +11,9 @@ from fanline.cli.toolkit import run
 from fanline.cli.usage import reading
 from fanline.push.api import keys as stored
 
-keys = App(name="keys", help="Make, list and revoke the API's keys.")
+keys = App(
+    name="keys", help="Make, list and revoke the API's keys.", default_parameter=Parameter(negative=())
+)
 
 
 @keys.command
