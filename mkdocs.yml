@@ -34,6 +34,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [scripts/griffe_constants.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
@@ -41,7 +42,6 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }
-            separate_signature: false
             show_bases: false
             show_labels: false
             show_overloads: false

@@ -16,7 +16,8 @@ from fanline.cli.commands import add_installed, fanline
 
 ROOT = Path(__file__).parents[1]
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
-LANGUAGES = {".py": "python", ".tf": "terraform", ".toml": "toml", ".sql": "sql"}
+FOR_PLAIN_MARKDOWN = re.compile(r"^This page is generated .*?\n\n", re.MULTILINE | re.DOTALL)
+LANGUAGES = {".yaml": "yaml", ".py": "python", ".tf": "terraform", ".toml": "toml", ".sql": "sql"}
 
 origins: dict[str, Path] = {}
 """For each page of the site, the file in the repository that its links are relative to."""
@@ -36,6 +37,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+    markdown = FOR_PLAIN_MARKDOWN.sub("", markdown)
     here = page.file.src_uri
     folder = posixpath.dirname(here) or "."
     markdown = LINK.sub(lambda link: posixpath.relpath(uri_of(follow(here, link[0])), folder), markdown)

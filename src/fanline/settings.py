@@ -28,7 +28,7 @@ _fields = cache(msgspec.structs.fields)  # It evaluates the annotations each tim
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """The top level of the file."""
+    """The settings that come before any section of the file."""
 
     url: str = STORE
     """Where the store is: a folder for SQLite, a `postgresql://` URL, or `aws://PREFIX`.
