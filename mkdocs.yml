@@ -43,7 +43,6 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }
             show_bases: false
-            show_labels: false
             show_overloads: false
             show_root_heading: true
             show_root_toc_entry: false

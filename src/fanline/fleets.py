@@ -26,11 +26,11 @@ FARGATE_MEMORY: dict[float, Sequence[int]] = {
 class Lambda:
     """Run a worker as a Lambda function that its queue triggers: `@app.worker(topic, fleet=Lambda())`.
 
-    `[aws.fleets.WORKER]` in the settings is laid over these options. One out of range raises `ConfigError`.
+    `[aws.fleets.WORKER]` in the settings overrides these options. A value out of range raises `ConfigError`.
 
     Attributes:
-        memory: MB, from 128 to 10,240.
-        timeout: Of one invocation, up to 30 minutes. By default 30 s, or the worker's `timeout` plus 5 s if more.
+        memory: The function's memory in MB, from 128 to 10,240.
+        timeout: The longest invocation, up to 30 minutes. By default 30 s, or the worker's `timeout` plus 5 s if more.
         batch: Messages in one invocation. By default 10, or the worker's `batch` if more; 1 on an ordered topic.
         window: How long the trigger gathers a batch. By default the worker's; at least 1 s for a batch over 10.
         visibility: The queue's visibility timeout. By default six times `timeout`, plus `window`.
@@ -40,7 +40,7 @@ class Lambda:
         pollers: The fewest and the most provisioned pollers, which replace the trigger's maximum concurrency.
         scaling: `"trigger"` leaves it to Lambda. With `"deadline"`, `fanline scale` also raises provisioned
             concurrency and pollers ahead of need.
-        publishes: The names of topics that the handler publishes to itself, besides those in `to=`.
+        publishes: The names of topics on which the handler calls `publish`. Its role allows only these and `to=`.
         policies: The ARNs of managed IAM policies for its role, for whatever else the handler uses.
         in_vpc: Whether it runs in the subnets that `[aws]` names. By default `aws.lambda_in_vpc`.
         volumes: The name of one `[aws.volumes.NAME]` to mount, in a list. It puts the function in the VPC.
@@ -81,7 +81,7 @@ class Lambda:
 class Ecs:
     """Run a worker as a Fargate service whose tasks run `fanline work`: `@app.worker(topic, fleet=Ecs())`.
 
-    `[aws.fleets.WORKER]` in the settings is laid over these options. One out of range raises `ConfigError`.
+    `[aws.fleets.WORKER]` in the settings overrides these options. A value out of range raises `ConfigError`.
 
     Attributes:
         cpu: vCPUs for each task: 0.25, 0.5, 1, 2, 4, 8 or 16.
@@ -90,7 +90,7 @@ class Ecs:
         scale: The fewest and the most tasks. By default the worker's own, or else `(0, 10)`.
         scaling: With `"deadline"`, `fanline scale` sizes it, from one small task that is always on. With
             `"alarms"`, CloudWatch adds a task a minute while messages wait, and nothing is always on.
-        publishes: The names of topics that the handler publishes to itself, besides those in `to=`.
+        publishes: The names of topics on which the handler calls `publish`. Its role allows only these and `to=`.
         policies: The ARNs of managed IAM policies for its role, for whatever else the handler uses.
         volumes: The names of the `[aws.volumes.NAME]` to mount.
     """

@@ -78,7 +78,7 @@ class Pipeline:
         self._raise_errors, self._caller = raise_errors, CallerThread()
         self._errors: list[BaseException] = []
         self.now = float(math.ceil(clock.now()))
-        """What `fanline.clock.now()` returns meanwhile."""
+        """The time on the stopped clock, in epoch seconds, which is what `fanline.clock.now()` returns."""
         self._received: dict[str, list[bytes]] = {name: [] for name in app.topics}
         self._receipts: Counter[tuple[str, str]] = Counter()
         self._started, self._uncommitted = False, Uncommitted()

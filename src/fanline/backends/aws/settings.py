@@ -8,7 +8,8 @@ from fanline import settings
 
 Names = list[str] | str
 """A list, or in a variable, text with commas."""
-NEW_TABLE_READS, NEW_TABLE_WRITES = 12_000, 4000
+NEW_TABLE_READS = 12_000
+NEW_TABLE_WRITES = 4000
 """The units a second that an on-demand table starts with."""
 
 
@@ -75,9 +76,9 @@ class AwsSettings(msgspec.Struct, frozen=True):
     volumes: dict[str, dict[str, Any]] = {}
     """`[aws.volumes.NAME]` is an EFS access point that fleets and services can mount."""
     warm_reads: Annotated[int, msgspec.Meta(ge=NEW_TABLE_READS)] = NEW_TABLE_READS
-    """The read units a second that the table can take at once. The default, 12,000, is also the least."""
+    """The read units a second that the table can take at once. The default is also the least."""
     warm_writes: Annotated[int, msgspec.Meta(ge=NEW_TABLE_WRITES)] = NEW_TABLE_WRITES
-    """The write units a second that the table can take at once. The default, 4,000, is also the least."""
+    """The write units a second that the table can take at once. The default is also the least."""
 
 
 def load() -> AwsSettings:
