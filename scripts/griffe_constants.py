@@ -6,6 +6,9 @@ from griffe import Attribute, ExprCall, ExprName, Extension, Function, Module
 class Constants(Extension):
     def on_attribute_instance(self, *, attr: Attribute, **_: object) -> None:
         attr.value = value_of(attr.value, attr.module)
+        attr.labels &= {
+            "property"
+        }  # The other labels would follow every option and setting, even in a search.
 
     def on_function_instance(self, *, func: Function, **_: object) -> None:
         for parameter in func.parameters:

@@ -59,7 +59,7 @@ def uri_of(path: Path) -> str:
 
 
 def markdown_of(path: Path) -> str:
-    title = f"# `{path.relative_to(ROOT)}`\n\n"
+    title = f"---\nsearch: {{exclude: true}}\n---\n# `{path.relative_to(ROOT)}`\n\n"
     if path.is_dir():
         names = sorted(each.name for each in path.iterdir() if not each.name.startswith((".", "__pycache__")))
         return title + "".join(f"- [`{name}`]({name})\n" for name in names)

@@ -51,7 +51,10 @@ class Options(TypedDict, total=False):
     rate: str
     """The most messages that start, across all instances, such as `"100/s"` or `"30/5m"`. By default no limit."""
     remember: Duration
-    """How long idempotency keys, and a join's finished keys, are kept. By default `"7d"`."""
+    """How long idempotency keys, and a join's finished keys, are kept. By default `"7d"`.
+
+    With 0, which a join does not take, messages with one key never run at once, but none is skipped.
+    """
     retry_on: type[BaseException] | Sequence[type[BaseException]]
     """The exceptions that are worth a retry, by default all. Any other makes a dead letter at once."""
     max_messages: int
@@ -102,7 +105,10 @@ class JoinOptions(Options, total=False):
     timeout: Duration
     """How long a key waits for its members, from when the first is taken in. By default `"24h"`."""
     on_timeout: Callable[[list[Any], Any], Any]
-    """Called as `f(arrived, missing)` in the handler's place when a key times out. By default that is a dead letter."""
+    """A function `f(arrived, missing)`, which is called in the handler's place when a key times out.
+
+    `missing` is the names, or a count. By default the key becomes a dead letter that says who is missing.
+    """
     handler_timeout: Duration
     """Interrupt a call of the handler after this long, which fails the attempt. By default no limit."""
 
