@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from fanline import clock
@@ -25,7 +25,7 @@ from fanline.errors import ConfigError, UsageError
 from fanline.extensions import Extensions
 from fanline.settings import suggestion
 from fanline.table import Table
-from fanline.topic import Topic, check_field
+from fanline.topic import Topic, TopicOptions, check_field
 from fanline.worker import (
     Expected,
     JoinOptions,
@@ -40,28 +40,6 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Callable[[Current], Any])
 D = TypeVar("D", bound=Callable[[DeadMessage], Any])
-
-
-class TopicOptions(TypedDict, total=False):
-    """The keyword arguments of `App.topic`. All are optional."""
-
-    order_by: Selector | None
-    """A field's name or a function, which gives each message a key. By default a topic is unordered.
-
-    Each worker takes the messages of one key in order, one at a time. A retry holds back the rest of its key, and a
-    dead letter lets them go. An ordered topic takes no delays or priorities, and its bursts do not take turns.
-    """
-    expires: Duration | None
-    """The `expires` of each message that does not give its own. By default messages never expire."""
-    existing: str | None
-    """On AWS, an SNS topic (its ARN) or SQS queue (its ARN or URL) made elsewhere, to use in place of a new one."""
-    may_drop: bool
-    """If true, what is published while nothing subscribes is dropped. By default it raises `NoSubscriber`."""
-    priorities: bool
-    """If true, each of its workers gets a second queue on AWS, for messages with `priority="high"`.
-
-    The other backends have priorities without it. It cannot go with `order_by` or `existing`. The default is false.
-    """
 
 
 class App:

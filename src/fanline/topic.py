@@ -42,6 +42,28 @@ class _Publisher(Protocol):
     async def announce(self, burst: Burst | None, topic: str, count: int) -> None: ...
 
 
+class TopicOptions(TypedDict, total=False):
+    """The keyword arguments of `App.topic`. All are optional."""
+
+    order_by: Selector | None
+    """A field's name or a function, which gives each message a key. By default a topic is unordered.
+
+    Each worker takes the messages of one key in order, one at a time. A retry holds back the rest of its key, and a
+    dead letter lets them go. An ordered topic takes no delays or priorities, and its bursts do not take turns.
+    """
+    expires: Duration | None
+    """The `expires` of each message that does not give its own. By default messages never expire."""
+    existing: str | None
+    """On AWS, an SNS topic (its ARN) or SQS queue (its ARN or URL) made elsewhere, to use in place of a new one."""
+    may_drop: bool
+    """If true, what is published while nothing subscribes is dropped. By default it raises `NoSubscriber`."""
+    priorities: bool
+    """If true, each of its workers gets a second queue on AWS, for messages with `priority="high"`.
+
+    The other backends have priorities without it. It cannot go with `order_by` or `existing`. The default is false.
+    """
+
+
 class Timing(TypedDict, total=False):
     """The keyword arguments of `publish` that say when a message is delivered. All are optional."""
 
