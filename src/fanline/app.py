@@ -230,10 +230,7 @@ class App:
         return _hook(self.client.hooks.startup, workers)
 
     def on_shutdown(self, *workers: str) -> Callable[[F], F]:
-        """Decorate a function, sync or async, to run it in each instance after its last message.
-
-        Name the workers whose instances need it, or write `@app.on_shutdown()` for all. It never runs on Lambda.
-        """
+        """Like `on_startup`, but the function runs after the instance's last message. It never runs on Lambda."""
         return _hook(self.client.hooks.shutdown, workers)
 
     def around(self, function: M) -> M:
