@@ -38,7 +38,7 @@ def test_the_tests_that_pages_show_pass(project):
 def test_the_django_project_passes_its_own_tests(project):
     files = {
         "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = mysite.settings",
-        "mysite/settings.py": "SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes', 'fanline.contrib.django.outbox']\n"
+        "mysite/settings.py": "SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes']\n"
         "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db'}}\n",
         "notes/__init__.py": "",
         "notes/models.py": "from django.db import models\nclass Note(models.Model): text = models.TextField()",

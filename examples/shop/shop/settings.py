@@ -2,7 +2,7 @@ import os
 
 SECRET_KEY = "an example, which signs nothing"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
-INSTALLED_APPS = ["orders", "fanline.contrib.django.outbox"]
+INSTALLED_APPS = ["orders"]
 ROOT_URLCONF = "orders.views"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

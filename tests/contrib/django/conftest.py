@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.postgres import HOST, PASSWORD, ROLE, database_on
 
-OUTBOX = "fanline.contrib.django.outbox"
 FILES = {
     "manage.py": """
         import os, sys
@@ -46,7 +45,7 @@ class Site:
             self.add(name, source)
         self.add(
             "config.py",
-            f"SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes', '{OUTBOX}']\nDATABASES = {{'default': {database}}}",
+            f"SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes']\nDATABASES = {{'default': {database}}}",
         )
 
     def add(self, name, source):

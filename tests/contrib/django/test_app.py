@@ -112,9 +112,9 @@ def test_a_store_that_fails_after_the_commit_fails_no_request_and_the_site_catch
 def test_a_sweep_sends_a_commit_by_hand_and_the_first_format_but_never_to_a_scratch_store(sqlite_site):
     source = f"""
         from django.db import transaction
-        from fanline.contrib.django import _outbox
-        from fanline.contrib.django.outbox.models import Entry
+        from fanline.contrib.django import _outbox, _outbox_table
         from fanline.testing import Pipeline
+        Entry = _outbox_table.model()
         _outbox.GRACE = _outbox.SWEEP_EVERY = 0
         transaction.set_autocommit(False)
         texts.publish("manual")
@@ -132,9 +132,27 @@ def test_a_sweep_sends_a_commit_by_hand_and_the_first_format_but_never_to_a_scra
     assert sqlite_site.script(source, migrate=True) == ["manual", "next", "stored", "another"]
 
 
-def test_a_site_without_the_outbox_is_told_to_install_it(sqlite_site, project):
-    sqlite_site.add("config.py", "INSTALLED_APPS = ['notes']")
-    assert 'add "fanline.contrib.django.outbox" to INSTALLED_APPS' in project.error("status", "app.py")
+def test_with_postgresql_and_another_store_the_outbox_outlasts_the_rollback_that_made_it(
+    postgres_site, project
+):
+    project.env["FANLINE_URL"] = "elsewhere"
+    source = f"""
+        from django.db import connection, transaction
+        from fanline.contrib.django import _outbox_table
+        with transaction.atomic():
+            Note.objects.create(text="undone")
+            texts.publish("withdrawn")
+            transaction.set_rollback(True)
+        print(_outbox_table.exists("default"))
+        transaction.atomic(texts.publish)("kept")
+        app.run_until_idle(); {READ}
+        connection.cursor().execute("DROP TABLE fanline_outbox; ALTER SCHEMA public RENAME TO closed")
+        try:
+            transaction.atomic(texts.publish)("refused")
+        except Exception as error:
+            print(type(error).__name__, "owner run CREATE TABLE" in str(error))
+    """
+    assert postgres_site.script(source, migrate=True) == ["True", "kept", "ConfigError", "True"]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -275,9 +293,7 @@ def test_neither_a_callback_that_raises_nor_mail_kept_in_memory_loses_a_message(
     sqlite_site.add("config.py", "EMAIL_BACKEND = 'django.core.mail.backends.locmem.EmailBackend'")
     source = """
         from django.core.mail import send_mail
-        from django.core.management import call_command
         from django.db import transaction
-        call_command("makemigrations", "fanline", check=True, verbosity=0)
         send_mail("subject", "body", "a@example.com", ["b@example.com"])
         for first in (lambda: transaction.on_commit(lambda: 1 / 0), lambda: app.topic("unread").publish(1)):
             try:
@@ -289,10 +305,8 @@ def test_neither_a_callback_that_raises_nor_mail_kept_in_memory_loses_a_message(
         app.run_until_idle()
     """
     sqlite_site.script(source, migrate=True)
-    assert notes_and_outbox(project) == (
-        ["a", "a", "b", "b", "raised"],
-        1,
-    )  # That one waits for a subscriber.
+    # The one in the outbox waits for a subscriber.
+    assert notes_and_outbox(project) == (["a", "a", "b", "b", "raised"], 1)
 
 
 def test_a_call_that_leaves_a_block_open_fails_alone(sqlite_site):

@@ -14,7 +14,7 @@ from django.utils.module_loading import autodiscover_modules, import_string
 from fanline import App, ConfigError, DeadMessage, Topic
 from fanline.contrib.django._connections import Connections
 from fanline.contrib.django._location import Location
-from fanline.contrib.django._outbox import DJANGO_APP, Outbox
+from fanline.contrib.django._outbox import Outbox
 from fanline.contrib.django._transactions import Atomic
 from fanline.settings import suggestion
 from fanline.worker import Worker
@@ -75,10 +75,6 @@ class DjangoApp(App):
             )
         if not apps.models_ready:
             raise ConfigError(f"{self!r} is used while Django imports the models: wait for AppConfig.ready()")
-        if not apps.is_installed(DJANGO_APP):
-            raise ConfigError(
-                f'{self!r} needs its outbox: add "{DJANGO_APP}" to INSTALLED_APPS, and run `manage.py migrate`'
-            )
         autodiscover_modules("workers")
         for alias, params in getattr(project, "TASKS", {}).items():
             if params.get("BACKEND") == _TASKS_BACKEND:

@@ -8,17 +8,16 @@ from typing import Any, NoReturn
 
 import msgspec
 from django import db
-from django.apps import apps
 
 from fanline._runtime.client import Client
 from fanline._runtime.publisher import Publisher
 from fanline.backends.envelope import Envelope
 from fanline.backends.ports import Unavailable
+from fanline.contrib.django import _outbox_table as table
 from fanline.contrib.django._location import is_testing
 
 log = logging.getLogger("fanline")
 
-DJANGO_APP = "fanline.contrib.django.outbox"
 GRACE = 30.0
 """Seconds for which an entry is left to the process that is sending it. On AWS a publish can retry for 15."""
 SWEEP_EVERY = 10.0
@@ -40,7 +39,7 @@ class Outbox:
     def add(self, envelopes: Sequence[Envelope], strict: bool) -> Any:
         """In the caller's transaction. Returns the entry."""
         content = msgspec.msgpack.encode(_Content(envelopes, strict))
-        return self._entries.create(app=self._client.app, due=time.time() + GRACE, content=content)
+        return table.insert(self._alias, app=self._client.app, due=time.time() + GRACE, content=content)
 
     def relay(self, entry: Any, is_ordered: bool) -> None:
         """Just after its commit, which stands whatever fails here. A site sweeps too, as on Lambda nothing else can."""
@@ -59,7 +58,7 @@ class Outbox:
 
     def _sweep_and_disconnect(self) -> bool:
         try:
-            return self._sweep()
+            return table.exists(self._alias) and self._sweep()
         except db.Error as error:
             log.warning("cannot read the outbox: %s", error)
             return False
@@ -103,7 +102,7 @@ class Outbox:
 
     @property
     def _entries(self) -> Any:
-        return apps.get_model("fanline", "Entry").objects.using(self._alias).filter(app=self._client.app)
+        return table.model().objects.using(self._alias).filter(app=self._client.app)
 
 
 def _warn(error: Exception) -> None:

@@ -1,1 +1,0 @@
-"""A Django app, for INSTALLED_APPS: the table where committed messages wait until the store has them."""
