@@ -1,6 +1,6 @@
-"""Each feature of a pipeline on the embedded backend, and each command, at a usual size and at ten times that.
+"""Each feature of a pipeline, and each command, at a usual size and at ten times that.
 
-python -m benchmarks.features [--scale X] [options] [joins] [commands]
+python -m benchmarks.features [--scale X] [--postgres] [options] [joins] [commands]
 """
 
 import os
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,14 @@ import msgspec
 
 from benchmarks.support.embedded import rate, text
 from benchmarks.support.parts import Line, main
+from benchmarks.support.postgres import database, server
 from fanline import App, Reject, Retry, current
 
 USUAL = 20_000
+
+
+def _store(postgres: bool) -> AbstractContextManager[str]:
+    return database() if postgres else tempfile.TemporaryDirectory()
 
 
 def _once_more(message: object) -> None:
@@ -35,14 +41,15 @@ FEATURES: dict[str, tuple[dict[str, Any], list[dict[str, Any]]]] = {
     "deadline=": ({}, [{"deadline": "90% in 2m"}]),
     "idempotent=True": ({}, [{"idempotent": True}]),
     "order_by=, over 1,000 keys": ({"order_by": "key"}, [{}]),
+    "result=": ({}, [{"result": "1d", "handler": lambda message: 1}]),
     "one retry each": ({}, [{"handler": _once_more}]),
 }
 """The topic's options, and each worker's."""
 
 
-def options(scale: float) -> Iterator[Line]:
+def options(scale: float, postgres: bool) -> Iterator[Line]:
     def measure(count: int, of_topic: dict[str, Any], of_workers: list[dict[str, Any]]) -> str:
-        with tempfile.TemporaryDirectory() as url:
+        with _store(postgres) as url:
             app, handled = App("benchmark", url=url), list[None]()
             topic, out = app.topic("jobs", dict, **of_topic), app.topic("out", dict)
             app.worker(out, name="sink")(lambda _: handled.append(None))
@@ -62,10 +69,10 @@ def options(scale: float) -> Iterator[Line]:
         yield name, f"{measure(usual, *feature)} a second; at ten times, {measure(usual * 10, *feature)}"
 
 
-def joins(scale: float) -> Iterator[Line]:
+def joins(scale: float, postgres: bool) -> Iterator[Line]:
     few, many = int(10_000 * scale), int(100_000 * scale)
     for keys, members in ((1, few), (1, many), (few // 2, 3), (many // 2, 3)):
-        with tempfile.TemporaryDirectory() as url:
+        with _store(postgres) as url:
             app, sizes = App("benchmark", url=url), list[int]()
             parts = app.topic("parts", dict)
             app.join(parts, key="key", member="n", expect=members, name="gather")(
@@ -88,7 +95,7 @@ def handle(text: str) -> Reject | None:
     return Reject("it starts badly") if text[0] == "A" else None
 
 
-def commands(scale: float) -> Iterator[Line]:
+def commands(scale: float, postgres: bool) -> Iterator[Line]:
     """From the start of the process to its end."""
     name, sizes = "benchmarks.features", (1, int(100_000 * scale), int(1_000_000 * scale))
     steps = {
@@ -103,8 +110,8 @@ def commands(scale: float) -> Iterator[Line]:
     }
     took: dict[str, list[float]] = {step: [] for step in steps}
     for size in sizes:
-        with tempfile.TemporaryDirectory() as url:
-            file = Path(url, "texts.jsonl")
+        with _store(postgres) as url, tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "texts.jsonl")
             file.write_bytes(msgspec.json.Encoder().encode_lines([text() for _ in range(size)]))
             for step, words in steps.items():
                 took[step].append(_seconds(["-m", "fanline", *(w.format(file=file) for w in words)], url))
@@ -121,11 +128,12 @@ def _seconds(arguments: list[str], url: str) -> float:
     return time.perf_counter() - started
 
 
-PARTS: dict[str, Callable[[float], Iterator[Line]]] = {
+PARTS: dict[str, Callable[[float, bool], Iterator[Line]]] = {
     "options": options,
     "joins": joins,
     "commands": commands,
 }
 
 if __name__ == "__main__":
-    main(__doc__, PARTS)
+    with server:
+        main(__doc__, PARTS, postgres="on a scratch PostgreSQL server, in place of the embedded backend")

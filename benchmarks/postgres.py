@@ -9,8 +9,8 @@ import asyncio
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cache, partial
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import psutil
@@ -20,10 +20,10 @@ from benchmarks import pipeline, push
 from benchmarks.peers import run_peer
 from benchmarks.support.embedded import SPAWN, apart, declare, drain, rate, text
 from benchmarks.support.parts import Line, main
+from benchmarks.support.postgres import database, server
 from fanline import App, Topic
 from fanline._runtime.process import gc_tuning
 from fanline._runtime.process.serve import run_workers
-from tests.support.postgres import Postgres, database_on
 
 PEERS = {
     "PgQueuer": ("with_pgqueuer", "pgqueuer[asyncpg]==1.6.* psycopg[binary]"),
@@ -41,23 +41,10 @@ AGAINST = {
 STEADY = 5000
 """Messages a second, while the snapshot is held."""
 
-_stack = ExitStack()
-
-
-@cache
-def _server() -> Any:
-    return _stack.enter_context(Postgres(fsync="on", dynamic_shared_memory_type="posix"))
-
-
-@contextmanager
-def _database() -> Iterator[str]:
-    with database_on(_server()) as name:
-        yield _server().url(name)
-
 
 @contextmanager
 def fresh() -> Iterator[tuple[str, App, Topic[Any]]]:
-    with _database() as url:
+    with database() as url:
         app, topic = declare(url)
         with closing(app):
             app.client.call(lambda store: store.subscribe())
@@ -67,7 +54,7 @@ def fresh() -> Iterator[tuple[str, App, Topic[Any]]]:
 def _round(many: int, few: int) -> dict[str, float]:
     lots, found = [text() for _ in range(many)], {}
     for name, (script, pins) in PEERS.items():
-        with _database() as url:
+        with database() as url:
             figures = run_peer(script, pins, {"url": url, "many": many // 4, "few": few})
         found |= {f"{name}: {way}": value for way, value in figures.items()}
 
@@ -174,7 +161,7 @@ def snapshot(scale: float) -> Iterator[Line]:
 
 
 def newsroom(scale: float) -> Iterator[Line]:
-    with _database() as url:
+    with database() as url:
         yield from push.run_newsroom(scale, quota=0, url=url)
 
 
@@ -187,5 +174,5 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    with _stack:
+    with server:
         main(__doc__, PARTS)
