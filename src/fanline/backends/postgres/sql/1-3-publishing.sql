@@ -28,17 +28,17 @@ RETURN copy IS NULL OR stored = copy OR stored < copy AND current_setting('trans
 CREATE FUNCTION fanline.publish(
     routed bigint, channel text, runs json, envelopes bytea[],
     partitions bytea[], sorts bytea[], contents bytea[], versions bytea[], expiries double precision[]
-) RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ DECLARE run record; BEGIN
+) RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ BEGIN
     IF NOT (SELECT fanline.is_current(routing, routed) FROM fanline.format) THEN RETURN false; END IF;
-    FOR run IN SELECT * FROM json_to_recordset(runs) run (
-        queue bigint, lane bigint, due bigint, home bigint, ready double precision, topic text, key text, blob text,
-        first int, last int
-    ) LOOP
-        INSERT INTO fanline.messages (queue, lane, place, seq, home, ready, topic, key, blob, envelope)
-        SELECT run.queue, run.lane, coalesce(run.due, seq), seq, run.home, run.ready, run.topic,
-            decode(run.key, 'base64'), decode(run.blob, 'base64'), envelope
-        FROM (SELECT nextval('fanline.places') seq, unnest(envelopes[run.first:run.last]) envelope) numbered;
-    END LOOP;
+    INSERT INTO fanline.messages (queue, lane, place, seq, home, ready, topic, key, blob, envelope)
+    SELECT queue, lane, coalesce(due, seq), seq, home, ready, topic, decode(key, 'base64'), decode(blob, 'base64'),
+        envelopes[n]
+    FROM (
+        SELECT *, nextval('fanline.places') seq, generate_series(first, last) n FROM json_to_recordset(runs) run (
+            queue bigint, lane bigint, due bigint, home bigint, ready double precision, topic text, key text, blob text,
+            first int, last int
+        )
+    ) numbered;
     IF partitions IS NOT NULL THEN PERFORM fanline.put(partitions, sorts, contents, versions, expiries); END IF;
     IF channel IS NOT NULL THEN
         PERFORM pg_notify(channel, queue) FROM (SELECT DISTINCT json_array_elements(runs) ->> 'queue' queue) queues;
