@@ -13,7 +13,7 @@ from fanline import clock
 from fanline._codec.codec import Codec
 from fanline._codec.keys import LONGEST_NAME, Selector, name_of
 from fanline._util import portal
-from fanline.backends.envelope import LARGEST_BODY, Burst, Envelope, new_id
+from fanline.backends.envelope import LARGEST_BODY, Burst, Envelope, timed_id
 from fanline.context import ambient_burst, ambient_id, current_worker, handling
 from fanline.durations import Duration, seconds
 from fanline.errors import MessageError, StoreError
@@ -224,7 +224,7 @@ class Topic(Generic[T]):
             ):
                 raise MessageError(f"its id should be a str of 1 to {LONGEST_NAME} printable characters")
             envelope = Envelope(
-                id or new_id(), self.name, clock.now(), body, burst, source=current_worker.get()
+                id or timed_id(), self.name, clock.now(), body, burst, source=current_worker.get()
             )
             if not id and envelope.source:
                 envelope.id = ambient_id(envelope, timing) or envelope.id

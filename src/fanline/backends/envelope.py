@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import time
 from collections.abc import Iterator
 from itertools import count
 
@@ -67,6 +69,19 @@ class Envelope(Struct, array_like=True, omit_defaults=True, gc=False):
 def new_id() -> str:
     """Return a random id of 32 hex digits, fit for a message or for a row's version."""
     return os.urandom(16).hex()
+
+
+def timed_id() -> str:
+    """A new message's id: the millisecond, and 80 random bits. Rows that are filed under such ids lie side by side."""
+    return f"{time.time_ns() // 1_000_000:011x}-{os.urandom(10).hex()}"
+
+
+is_timed_id = re.compile("[0-9a-f]{11}-[0-9a-f]{20}").fullmatch
+
+
+def spelled(name: str) -> str:
+    """For a row's key. Names that come in order are then stored side by side: hashed, each would dirty a page."""
+    return text if len(text := ascii(name)) <= 64 else derived_id(text)
 
 
 def derived_id(*parts: object) -> str:

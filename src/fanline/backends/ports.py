@@ -55,6 +55,8 @@ class Abilities(NamedTuple):
     """Its Table limits each partition's writes, and so spreads a busy log over the parts in `spreading.py`."""
     indexed: bool = False
     """Its Broker and its Table also fulfil the protocols in `indexes.py`."""
+    clustered: bool = False
+    """Its Table is one sorted index, so rows are cheaper to write together if their keys are near."""
 
 
 class Subscription(NamedTuple):

@@ -84,3 +84,14 @@ def test_no_id_passes_for_a_probe(app, pipeline):
     jobs.publish(1, id="fanline-probe:1")
     run.run()
     assert seen == [1]
+
+
+def test_a_given_id_that_fanline_made_is_a_repeat_and_its_record_lies_by_its_neighbours(app, pipeline):
+    numbers, seen = app.topic("numbers", int), []
+    app.worker(numbers, idempotent=True, name="take")(seen.append)
+    run, ids = pipeline(app), [numbers.publish(number) for number in range(3)]
+    run.run()
+    numbers.publish(3, id=ids[0])
+    run.run()
+    assert sorted(seen) == [0, 1, 2] and [id[:11] for id in ids] == sorted(id[:11] for id in ids)
+    assert all(app.client.call(lambda store: store.table.get([(f"claim/take/{id}", "claim") for id in ids])))

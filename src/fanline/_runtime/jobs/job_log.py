@@ -1,4 +1,4 @@
-"""Which jobs a worker has had, so that they can be listed. A job's own row is filed under a hash of its id.
+"""Which jobs a worker has had, so that they can be listed. A job's own row is filed under its id.
 
 An entry names a whole batch, so the log costs one more row in a write that is made anyway. It only points: the job's
 row says how the job stands now.

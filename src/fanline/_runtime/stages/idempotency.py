@@ -11,7 +11,7 @@ from fanline._codec.keys import as_name, select
 from fanline._runtime.stages.stage import Stage
 from fanline._runtime.store import Store
 from fanline._runtime.work import Unstarted, Work
-from fanline.backends.envelope import derived_id, new_id
+from fanline.backends.envelope import derived_id, is_timed_id, new_id
 from fanline.backends.ports import Row
 from fanline.errors import MessageError, Reject
 from fanline.worker import Worker
@@ -24,6 +24,7 @@ LONGEST_CLAIM = 1800.0
 class Idempotency(Stage):
     def __init__(self, store: Store, worker: Worker, lease: float) -> None:
         self._table, self._worker, self._lease = store.table, worker, lease
+        self._is_clustered = store.abilities.clustered
 
     async def admit(self, works: list[Work]) -> list[Work]:
         keyed = []
@@ -54,7 +55,11 @@ class Idempotency(Stage):
     async def _claim(self, keyed: list[tuple[Work, str]]) -> list[tuple[Work, str]]:
         """Return those that must try again with another key."""
         until, partition = clock.now() + self._lease, f"claim/{self._worker.name}/"
-        claims = [Row(partition + derived_id(key), "claim", _HELD, new_id(), until) for _, key in keyed]
+        version = new_id()
+        claims = [
+            Row(partition + self._filed(key), "claim", _HELD, f"{version}{n}", until)
+            for n, (_, key) in enumerate(keyed)
+        ]
         won = await self._table.put_if([(claim, None) for claim in claims])
         if (spent := clock.now() - until + self._lease) > self._lease / 2:
             # The table is so slow that they could lapse before their first renewal, if they have not already.
@@ -84,6 +89,10 @@ class Idempotency(Stage):
         if (selected := select(by, work.value)) is None:  # Every such message would pass for a repeat.
             raise MessageError("its idempotency key is None")
         return ascii(as_name(selected))
+
+    def _filed(self, key: str) -> str:
+        """The first release hashed every key, and its rows are still found, since it made no timed ids."""
+        return key if self._is_clustered and is_timed_id(key) else derived_id(key)
 
     def _done_row(self, work: Work) -> Row:
         return Row(*work.claims[0][:2], self._done(work), "", clock.now() + self._worker.remember)

@@ -24,6 +24,7 @@ class Postgres:
         own_clock=True,
         transactions=True,
         indexed=True,
+        clustered=True,
     )
     modules = (__name__,)
 

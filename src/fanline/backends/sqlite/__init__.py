@@ -19,7 +19,12 @@ class Sqlite:
     """The URL is a folder. In it, a topic that is `existing` elsewhere is an ordinary one."""
 
     abilities = Abilities(
-        exact_depth=True, atomic_publish=True, blocking_publish=True, equal_shares=True, indexed=True
+        exact_depth=True,
+        atomic_publish=True,
+        blocking_publish=True,
+        equal_shares=True,
+        indexed=True,
+        clustered=True,
     )
     modules = (__name__,)
 
