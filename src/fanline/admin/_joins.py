@@ -103,6 +103,6 @@ async def _describe(store: Store, worker: str, head: Head, most: int) -> OpenKey
         arrived, missing = len(members), sorted((await rows.names(head) or set()) - set(members))
         await asyncio.sleep(0)
     else:
-        arrived = await rows.count(head, 0)
+        [arrived] = await rows.count([(head, 0)])
     burst = head.opening.burst.name if head.opening and head.opening.burst else None
     return OpenKey(worker, head.key, head.due, head.expected, arrived, missing, members, burst)

@@ -4,7 +4,7 @@ Without it `fanline.admin` reads the rows and sifts them itself.
 """
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from hashlib import blake2b
 from typing import Protocol
 
@@ -58,3 +58,8 @@ class IndexedTable(Protocol):
         self, partition: str, start: str, end: str | None, limit: int, reverse: bool, containing: bytes
     ) -> list[tuple[str, bytes]]:
         """As `range`, of the rows that have these bytes in their value."""
+
+    async def ranges(
+        self, partitions: Sequence[str], start: str, end: str, limit: int
+    ) -> list[list[tuple[str, bytes]]]:
+        """The same `range` of each."""

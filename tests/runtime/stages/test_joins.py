@@ -1,12 +1,21 @@
 import asyncio
+import os
 import random
+import re
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 
 import pytest
 
-from fanline import Retry, StoreError, current
+from fanline import Retry, StoreError, clock, current
+from fanline._runtime.bursts.counts import StageCounter
 from fanline._runtime.consumer.handler import Handler
+from fanline._runtime.ledger import decode_entry
+from fanline._runtime.stages.joins import Joins
+from fanline._runtime.work import Work
+from fanline.backends.envelope import Burst
+from fanline.backends.ports import Delivery
 from fanline.backends.sqlite.database import Database
 from fanline.testing._drain import Drain, drain
 
@@ -234,3 +243,52 @@ def test_a_key_that_timed_out_is_completed_by_a_redrive_once_the_rest_has_come(j
     assert len(run.run().dead()) == 2
     assert [sorted(names) for names in run.redrive().run().received(out)] == [["a", "b"]]
     assert not run.advance("2d").dead()
+
+
+def test_more_keys_in_a_batch_take_no_more_writes(app, parts, join, monkeypatch):
+    join(expect=2)
+    writes, write = [], Database.write
+    monkeypatch.setattr(Database, "write", lambda self, *steps: writes.append(steps) or write(self, *steps))
+
+    def writes_for(keys):
+        writes.clear()
+        assert not any(admit(app, [Part(key, name) for key in keys for name in "ab"]))
+        return len(writes)
+
+    writes_for(["first"])
+    assert writes_for(["only"]) == writes_for([str(n) for n in range(50)])
+    assert app.client.call(lambda store: store.broker.depth())["gather"].waiting == 52
+
+
+def test_a_damaged_key_spoils_no_other_in_its_batch(app, parts, out, join):
+    run = join(expect=2)
+    assert not any(
+        admit(app, [Part(key, "a", text=os.urandom(300_000 * (key == "3")).hex()) for key in "12345"])
+    )
+    [blob] = Path(app.client.url).glob("*.blobs/*")
+    blob.unlink()
+    errors = admit(app, [Part(key, "b") for key in "12345"])
+    assert [bool(error) for error in errors] == [False, False, True, False, False]
+    assert re.fullmatch(r'the join for "3": its payload, blob \w+, is missing', str(errors[2]))
+    assert run.run().received(out) == [["a", "b"]] * 4
+
+
+def test_keys_that_open_together_each_count_their_members(app, join):
+    join(expect=3)
+    admit(app, [Part(key, "a") for key in "1234"], burst := Burst("b", clock.now()))
+    tally = StageCounter()
+
+    async def read(store):
+        async for _, entry in store.ledger.since(burst):
+            tally.add(decode_entry(entry), 0)
+
+    app.client.call(read)
+    assert tally.counts.key_size == 3
+
+
+def admit(app, members, burst=None):
+    """Give the join these as one batch, and return each one's error."""
+    worker, sealed = app.workers["gather"], [app.topics["parts"].seal(each, burst, None) for each in members]
+    works = [Work(Delivery(e, 1, None), e.body, each) for e, each in zip(sealed, members, strict=True)]
+    app.client.call(lambda store: Joins(store, worker, worker.join).admit(works))
+    return [work.error for work in works]

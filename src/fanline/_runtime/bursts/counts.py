@@ -87,7 +87,7 @@ class StageCounter:
             counts.last_queued = max(counts.last_queued, stamped)
             counts.last_due = max(counts.last_due, entry.ready)
         if entry.expected:
-            self._keys, self._members = self._keys + size, self._members + entry.expected
+            self._keys, self._members = self._keys + size, self._members + size * entry.expected
             counts.key_size = self._members / self._keys
         if self._names and event == "queued" and len(self._names.sources) + size > self._most_names:
             self.forget_names()

@@ -1,9 +1,14 @@
-"""How a join is kept in the Table: a head and a timer for each key, and a row for each member."""
+"""How a join is kept in the Table: a head and a timer for each key, and a row for each member.
+
+Each step takes many keys, so that a batch of messages costs a few calls to the Table, however many keys it has.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import Enum
+from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from itertools import compress
+from typing import NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -11,13 +16,16 @@ from msgspec.structs import replace
 from fanline import clock
 from fanline._runtime import lineage
 from fanline._runtime.store import Store
+from fanline._util.tasks import together
 from fanline.backends import payloads
-from fanline.backends.envelope import Envelope, derived_id, new_id
+from fanline.backends.envelope import Envelope, derived_id, new_id, spelled
+from fanline.backends.indexes import IndexedTable
 from fanline.backends.ports import Key, Row, Table, pages
 from fanline.errors import MessageError
 
 LAST_RESORT = 365 * 86400
 """An open join's rows expire this long after its timeout, in case no instance ever runs again."""
+_PAGE = 1000
 _END_OF_TIME = 99_999_999_999.0
 
 
@@ -83,13 +91,29 @@ class Timer(msgspec.Struct, array_like=True, tag=1):
     generation: str
 
 
+class Remains(NamedTuple):
+    """What is kept of a key that has finished."""
+
+    head: Head
+    marks: Iterable[tuple[str, Fingerprint | None]]
+    """By the members' slots."""
+    runs: Iterable[tuple[bytes, bytes]]
+    """The generators' calls and runs that completed the key."""
+
+
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(Member | Fingerprint).decode
+_decode_head = msgspec.msgpack.Decoder(Head).decode
 
 
 def _member(value: bytes) -> Member | Fingerprint | None:
     """None for a closed key's member that was stored with no fingerprint."""
     return _decode(value) if value else None
+
+
+@lru_cache(4096)
+def _hashed(key: str) -> str:
+    return derived_id(ascii(key))
 
 
 def timers_of(worker: str) -> str:
@@ -105,6 +129,7 @@ async def next_timeout(table: Table, worker: str) -> float | None:
 class JoinRows:
     def __init__(self, store: Store, worker: str) -> None:
         self._table, self._blobs, self._worker = store.table, store.blobs, worker
+        self._is_indexed = store.abilities.indexed
         self._names: dict[str, set[str]] = {}
 
     async def head(self, key: str) -> Head | None:
@@ -112,55 +137,57 @@ class JoinRows:
 
     async def heads(self, keys: Sequence[str]) -> list[Head | None]:
         rows = await self._table.get([self._head_key(key) for key in keys]) if keys else []
-        return [msgspec.msgpack.decode(row.value, type=Head) if row else None for row in rows]
+        return [_decode_head(row.value) if row else None for row in rows]
 
-    async def open(self, key: str, expect: list[str] | int, due: float, opening: Envelope) -> Head:
-        """Return the key's head, which is somebody else's if they were first."""
-        count = expect if isinstance(expect, int) else len(expect)
-        head = Head(key, opening.id, new_id(), due, count, count, opening=opening)
-        if isinstance(expect, list):
-            head.names = await self._pack(head, Envelope("", "", 0, msgspec.json.encode(expect)))
-        timer = Timer(due, key, head.generation)
-        await self._table.put([Row(*self._timer_key(timer), _encode(timer))])  # First: no head lacks one.
-        while not (await self._table.put_if([(self._head_row(head), None)]))[0]:
-            if winner := await self.head(key):
-                await self.cancel([timer])
-                await self._discard(head.names)
-                return winner
-        return head
+    async def open(self, heads: Sequence[Head]) -> list[Head]:
+        """Return each key's head, which is somebody else's if they were first."""
+        heads, timers = await self._packed(heads), [Timer(h.due, h.key, h.generation) for h in heads]
+        # First, so that no head lacks one.
+        await self._table.put([Row(*self._timer_key(timer), _encode(timer)) for timer in timers])
+        found = {head.key: head for head in heads}
+        while heads:
+            won = await self._table.put_if([(self._head_row(head), None) for head in heads])
+            lost = [head for head, is_ours in zip(heads, won, strict=True) if not is_ours]
+            winners = await self.heads([head.key for head in lost])
+            found |= {winner.key: winner for winner in winners if winner}
+            if beaten := list(compress(lost, winners)):
+                await self.cancel(beaten)
+                await self._discard([head.names for head in beaten])
+            heads = [head for head, winner in zip(lost, winners, strict=True) if not winner]
+        return list(found.values())
 
-    async def move(self, head: Head, expires: float | None = None, **changes: Any) -> Head | None:
-        """Return the new head, or None if somebody else has moved it."""
-        moved = replace(head, version=new_id(), **changes)
-        return (
-            moved if (await self._table.put_if([(self._head_row(moved, expires), head.version)]))[0] else None
-        )
+    async def move(
+        self, heads: Sequence[Head], changed: Sequence[Head], expires: float | None = None
+    ) -> list[Head | None]:
+        """Store a changed copy over each head. Return them, with None for each that somebody else has moved."""
+        version, changed = new_id(), await self._packed(changed)
+        for each in changed:
+            each.version = version
+        pairs = list(zip(heads, changed, strict=True))
+        won = await self._table.put_if([(self._head_row(new, expires), old.version) for old, new in pairs])
+        unused = []
+        for (old, new), is_ours in zip(pairs, won, strict=True):
+            gone, stored = (old, new) if is_ours else (new, old)
+            unused += [e for e in (gone.names, gone.gathering) if e not in (stored.names, stored.gathering)]
+        await self._discard(unused)
+        return [new if is_ours else None for new, is_ours in zip(changed, won, strict=True)]
 
-    async def decide(self, head: Head, gathering: Envelope) -> Head | None:
-        packed = await self._pack(head, gathering)
-        decided = await self.move(head, state=State.DECIDED, gathering=packed, names=None)
-        await self._discard(head.names if decided else packed)
-        return decided
-
-    async def finish(
-        self,
-        head: Head,
-        included: Iterable[tuple[str, Fingerprint | None]],
-        replays: Iterable[str],
-        runs: Iterable[tuple[bytes, bytes]],
-        forget: float,
-    ) -> Head | None:
-        """Members go by their slots. `runs` are the generators' calls and runs that completed the key."""
-        values = {self._member_key(head, slot): _encode(mark) if mark else b"" for slot, mark in included}
-        values |= {self._member_key(head, slot): b"" for slot in replays}
-        values |= {self._run_key(head, call): run for call, run in runs}
+    async def finish(self, remains: Sequence[Remains], forget: float) -> list[Head | None]:
+        values = {}
+        for head, marks, runs in remains:
+            for slot, mark in marks:
+                values[self._member_key(head, slot)] = _encode(mark) if mark else b""
+            for call, run in runs:
+                values[self._run_key(head, call)] = run
         rows = [Row(*key, values[key], "", forget) for key in sorted(values)]  # So each page is written once.
         for start in range(0, len(rows), 5000):
             await self._table.put(rows[start : start + 5000])
-        if finished := await self.move(head, forget, state=State.FINISHED, gathering=None):
-            await self._table.delete([self._timer_key(head), self._count_key(head)])
-            await self._discard(head.gathering)
-        return finished
+        heads = [each.head for each in remains]
+        moved = await self.move(
+            heads, [replace(h, state=State.FINISHED, gathering=None) for h in heads], forget
+        )
+        await self._table.delete([key(h) for key in (self._timer_key, self._count_key) for h in moved if h])
+        return moved
 
     async def names(self, head: Head) -> set[str] | None:
         """Who is expected, if the join goes by names."""
@@ -172,38 +199,53 @@ class JoinRows:
                 self._names = dict([*self._names.items(), (head.generation, names)][-16:])
         return names
 
-    async def add(self, head: Head, members: Sequence[Member]) -> list[bool]:
+    async def add(self, members: Sequence[tuple[Head, Member]]) -> list[bool]:
         """The first message in each slot stays. Return which were first."""
-        kept = [replace(member, envelope=await self._pack(head, member.envelope)) for member in members]
-        version, expires = new_id(), head.due + LAST_RESORT
-        rows = [
-            Row(*self._member_key(head, m.slot), _encode(m), f"{version}{n}", expires)
-            for n, m in enumerate(kept)
-        ]
-        new = await self._table.put_if([(row, None) for row in rows])
-        await self._discard(
-            *(member.envelope for member, is_new in zip(kept, new, strict=True) if not is_new)
+        kept = [member for _, member in members]
+        if payloads.is_big([member.envelope for member in kept]):
+            packed = await together(self._pack(head, member.envelope) for head, member in members)
+            kept = [replace(member, envelope=each) for member, each in zip(kept, packed, strict=True)]
+        version = new_id()
+        new = await self._table.put_if(
+            [
+                (
+                    Row(*self._member_key(head, m.slot), _encode(m), f"{version}{n}", head.due + LAST_RESORT),
+                    None,
+                )
+                for n, ((head, _), m) in enumerate(zip(members, kept, strict=True))
+            ]
         )
+        await self._discard([member.envelope for member, is_new in zip(kept, new, strict=True) if not is_new])
         return new
 
-    async def count(self, head: Head, more: int) -> int:
-        return (await self._table.add([(self._count_key(head), more)], head.due + 86400))[0]
+    async def count(self, more: Sequence[tuple[Head, int]]) -> list[int]:
+        expires = max([head.due for head, _ in more], default=0) + 86400
+        return await self._table.add([(self._count_key(head), n) for head, n in more], expires)
 
     async def members(self, head: Head | Timer) -> list[Member]:
-        partition, _ = self._count_key(head)
-        found = [
-            _member(value) async for page in pages(self._table, partition, "m", "n") for _, value in page
-        ]
-        return [member for member in found if isinstance(member, Member)]
+        return (await self.members_of([head]))[0]
 
-    async def are_counted(self, head: Head, members: Sequence[Member], is_closed: bool) -> list[bool | None]:
+    async def members_of(self, heads: Sequence[Head | Timer]) -> list[list[Member]]:
+        table, partitions = self._table, [self._count_key(head)[0] for head in heads]
+        if self._is_indexed:
+            found = await cast(IndexedTable, table).ranges(partitions, "m", "n", _PAGE)
+        else:
+            found = await together(table.range(each, "m", "n", _PAGE) for each in partitions)
+        for partition, rows in zip(partitions, found, strict=True):
+            if len(rows) == _PAGE:
+                async for page in pages(table, partition, rows[-1][0] + "\0", "n"):
+                    rows += page
+        return [[each for _, value in rows if isinstance(each := _member(value), Member)] for rows in found]
+
+    async def are_counted(self, members: Sequence[tuple[Head, Member, bool]]) -> list[bool | None]:
         """Whether the key has each of them, or what it repeats. False if its slot holds another message, and None if
-        the key closed without it. What such a latecomer wrote while the key was closing is cleared.
+        the key closed without it. What such a latecomer wrote while the key was closing is cleared. Each comes with
+        whether its key has closed.
         """
-        rows = await self._table.get([self._member_key(head, member.slot) for member in members])
+        rows = await self._table.get([self._member_key(head, member.slot) for head, member, _ in members])
         answers: list[bool | None] = []
         late = []
-        for member, row in zip(members, rows, strict=True):
+        for (head, member, is_closed), row in zip(members, rows, strict=True):
             kept = row and _member(row.value)
             if row and is_closed and isinstance(kept, Member):
                 late.append((row, kept.envelope))
@@ -213,7 +255,7 @@ class JoinRows:
                 theirs = kept.fingerprint if isinstance(kept, Member) else kept
                 answers.append(not (theirs and member.fingerprint) or member.fingerprint.repeats(theirs))
         await self._table.delete_if([row for row, _ in late])
-        await self._discard(*(envelope for _, envelope in late))
+        await self._discard([envelope for _, envelope in late])
         return answers
 
     async def is_first_timeout(self, gathering: Envelope) -> bool:
@@ -233,7 +275,7 @@ class JoinRows:
         page = await self._table.range(timers_of(self._worker), end=f"{until:015.3f}~", limit=200)
         return [msgspec.msgpack.decode(value, type=Timer) for _, value in page]
 
-    async def cancel(self, timers: Sequence[Timer]) -> None:
+    async def cancel(self, timers: Sequence[Timer | Head]) -> None:
         await self._table.delete([self._timer_key(timer) for timer in timers])
 
     async def disband(
@@ -260,7 +302,7 @@ class JoinRows:
                 await self._table.delete([self._head_key(timer.key)] if head else [])
                 await self._table.delete([*keys, self._count_key(timer)])
                 await self.cancel([timer])
-                await self._discard(*kept, *((head.names, head.gathering) if head else ()))
+                await self._discard([*kept, *((head.names, head.gathering) if head else ())])
 
     async def as_message(self, kept: Envelope) -> Envelope:
         try:
@@ -277,22 +319,30 @@ class JoinRows:
     async def _pack(self, head: Head, envelope: Envelope) -> Envelope:
         return await payloads.keep(envelope, self._blobs, head.due + LAST_RESORT)
 
-    async def _discard(self, *envelopes: Envelope | None) -> None:
+    async def _packed(self, heads: Sequence[Head]) -> Sequence[Head]:
+        async def pack(head: Head) -> Head:
+            names, gathering = [
+                each and await self._pack(head, each) for each in (head.names, head.gathering)
+            ]
+            return replace(head, names=names, gathering=gathering)
+
+        is_big = payloads.is_big([each for head in heads for each in (head.names, head.gathering) if each])
+        return await together(map(pack, heads)) if is_big else heads
+
+    async def _discard(self, envelopes: Sequence[Envelope | None]) -> None:
         await self._blobs.delete([e.packed.blob for e in envelopes if e and e.packed and e.packed.blob])
 
     def _head_row(self, head: Head, expires: float | None = None) -> Row:
         return Row(*self._head_key(head.key), _encode(head), head.version, expires or head.due + LAST_RESORT)
 
     def _head_key(self, key: str) -> Key:
-        return f"join/{self._worker}/{derived_id(ascii(key))}", "head"
+        return f"join/{self._worker}/{_hashed(key)}", "head"
 
     def _count_key(self, head: Head | Timer) -> Key:
         return f"members/{head.generation}", "count"
 
     def _member_key(self, head: Head | Timer, name: str) -> Key:
-        # Parts that arrive in order are then stored side by side. Hashed, each would dirty a page of its own.
-        spelled = ascii(name)
-        return f"members/{head.generation}", f"m{spelled if len(spelled) <= 64 else derived_id(spelled)}"
+        return f"members/{head.generation}", f"m{spelled(name)}"
 
     def _timeout_key(self, gathering: Envelope) -> Key:
         return f"timeouts/{self._worker}/{gathering.id}", f"{gathering.published:f}"

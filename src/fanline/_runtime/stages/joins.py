@@ -10,24 +10,26 @@ A key has a head row, which only moves forward, each step by a conditional write
 message, and its claim lets the handler run once.
 """
 
-import asyncio
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 
 import msgspec
+from msgspec.structs import replace
 
 from fanline import clock
 from fanline._codec.keys import name_of, select
 from fanline._runtime import lineage
-from fanline._runtime.stages.join_rows import Fingerprint, Head, JoinRows, Member, State
+from fanline._runtime.stages.join_rows import Fingerprint, Head, JoinRows, Member, Remains, State
 from fanline._runtime.stages.stage import Stage
 from fanline._runtime.store import Store
 from fanline._runtime.work import GATHERED, Discarded, Work, fail
 from fanline._util.tasks import together
 from fanline.backends import payloads
-from fanline.backends.envelope import Envelope, derived_id, new_id
+from fanline.backends.envelope import Envelope, derived_id, timed_id
 from fanline.errors import MessageError, Reject
 from fanline.worker import Join, Worker, expected
 
@@ -76,7 +78,8 @@ class Joins(Stage):
                     by_key[name_of(self._join.key, work.value)][work] = member
             except (MessageError, Reject) as error:
                 work.error = Reject(str(error))
-        await together(self._take(key, members) for key, members in by_key.items())
+        for key, fault in (await _faults(partial(self._take, by_key), list(by_key))).items():
+            _reject(key, by_key[key], fault)
         return gatherings
 
     async def close_overdue(self) -> None:
@@ -86,16 +89,13 @@ class Joins(Stage):
         # A member that was published in time is not missing just because it is still on its way through the queue.
         until = await store.broker.watermark(name, store.lease, ignoring=GATHERED)
         while timers := [timer for timer in await self._rows.timers(until) if timer.due <= until]:
-            ends = [self._advance(timer.key, overdue=timer.generation) for timer in timers]
-            for timer, end in zip(timers, await asyncio.gather(*ends, return_exceptions=True), strict=True):
-                if isinstance(end, MessageError):
-                    log.error("%s: cannot close %r: %s", name, timer.key, end)
-                elif isinstance(end, BaseException):
-                    raise end
+            advance = partial(self._advance, counts={}, overdue={timer.generation for timer in timers})
+            for key, fault in (await _faults(advance, list({timer.key for timer in timers}))).items():
+                log.error("%s: cannot close %r: %s", name, key, fault)
             await self._rows.cancel(timers)
 
     def _member(self, work: Work, arrived: tuple[float, int]) -> Member:
-        envelope = msgspec.structs.replace(work.delivery.envelope, body=work.body, packed=None)
+        envelope = replace(work.delivery.envelope, body=work.body, packed=None)
         fingerprint = Fingerprint.of(envelope, work.body)
         if self._join.member:
             return Member(name_of(self._join.member, work.value), arrived, envelope, fingerprint)
@@ -138,84 +138,117 @@ class Joins(Stage):
         await self._store.broker.enqueue(self._worker.name, members)
         await self._rows.clear_timeout(envelope)
 
-    async def _take(self, key: str, members: dict[Work, Member]) -> None:
-        try:
-            head = await self._rows.head(key) or await self._open(key, members)
-            names = await self._rows.names(head) if head else set()
-            for work, member in members.items():
-                if names is not None and member.name not in names:
-                    work.error = Reject(f'"{member.name}" is not expected by the join for "{key}"')
-            if head:
-                await self._record(head, {work: each for work, each in members.items() if work.error is None})
-        except (MessageError, ValueError) as error:
-            fail(list(members), Reject(f'the join for "{key}": {error}'))
+    async def _take(self, by_key: Mapping[str, Mapping[Work, Member]], keys: Sequence[str]) -> None:
+        found = await self._rows.heads(keys)
+        new = {key: by_key[key] for key, head in zip(keys, found, strict=True) if not head}
+        arrivals = []
+        for head in [*filter(None, found), *await self._open(new)]:
+            _turn_away(head.key, by_key[head.key], await self._rows.names(head))
+            arrivals.append(
+                (head, {work: each for work, each in by_key[head.key].items() if work.error is None})
+            )
+        await self._record(arrivals)
 
-    async def _open(self, key: str, members: dict[Work, Member]) -> Head | None:
+    async def _open(self, by_key: Mapping[str, Mapping[Work, Member]]) -> list[Head]:
+        due, proposed, worker = clock.now() + self._join.timeout, [], self._worker
+        for key, members in by_key.items():
+            try:
+                proposed.append(self._first_head(key, members, due))
+            except (MessageError, ValueError) as error:
+                _reject(key, members, error)
+        if not (ours := {head.generation: head for head in proposed if head}):
+            return []
+        heads, openings = await self._rows.open(list(ours.values())), defaultdict(list)
+        for head in heads:
+            if head.opening and head.generation in ours:
+                openings[head.expected].append(head.opening)
+        await together(
+            self._store.ledger.note(worker.name, worker.is_timed, {"opened": some}, expected=count)
+            for count, some in openings.items()
+        )
+        return heads
+
+    def _first_head(self, key: str, members: Mapping[Work, Member], due: float) -> Head | None:
         """Strangers open nothing, or the join would time out with no member to show for it."""
-        first = next(iter(members))
+        first, names = next(iter(members)), None
         expect = self._fixed or expected(select(self._join.expect, first.value))  # type: ignore[arg-type]
         if isinstance(expect, list):
             if not self._join.member:
                 raise ValueError("expect gave names, but the join has no member=")
             if {member.name for member in members.values()}.isdisjoint(expect):
+                _turn_away(key, members, set())
                 return None
-        envelope, worker = first.delivery.envelope, self._worker
-        due = clock.now() + self._join.timeout
-        opening = Envelope(new_id(), GATHERED, envelope.published, b"", envelope.burst, due=due)
-        head = await self._rows.open(key, expect, due, opening)
-        if head.generation == opening.id:
-            await self._store.ledger.note(
-                worker.name, worker.is_timed, {"opened": [opening]}, expected=head.expected
-            )
-        return head
+            names, expect = Envelope("", "", 0, msgspec.json.encode(expect)), len(expect)
+        envelope = first.delivery.envelope
+        opening = Envelope(timed_id(), GATHERED, envelope.published, b"", envelope.burst, due=due)
+        return Head(key, opening.id, opening.id, due, expect, expect, names, opening=opening)
 
-    async def _record(self, head: Head, members: dict[Work, Member]) -> None:
-        """Add the members, close the key if they complete it, and reject those that it cannot count."""
-        count, new = 0, [False] * len(members)
-        if head.state is State.OPEN and members:
-            new = await self._rows.add(head, list(members.values()))
-            # The count only says when to look, so it may be high, but never low. A member that is not new may
-            # have been written by an instance that died before counting it.
-            count = await self._rows.count(head, len(members))
-        now = await self._advance(head.key, count=count)
-        is_closed = not (now and now.generation == head.generation and now.state is State.OPEN)
-        if not (
-            doubtful := [work for work, is_new in zip(members, new, strict=True) if is_closed or not is_new]
-        ):
-            return
-        answers = await self._rows.are_counted(head, [members[work] for work in doubtful], is_closed)
-        for work, is_counted in zip(doubtful, answers, strict=True):
+    async def _record(self, arrivals: Sequence[tuple[Head, Mapping[Work, Member]]]) -> None:
+        """Add the members, close the keys that they complete, and reject those that cannot be counted."""
+        adding = [(head, members) for head, members in arrivals if head.state is State.OPEN and members]
+        added = {work: (head, member) for head, members in adding for work, member in members.items()}
+        is_new = dict(zip(added, await self._rows.add(list(added.values())), strict=True))
+        # A count only says when to look, so it may be high, but never low. A member that is not new may have
+        # been written by an instance that died before counting it.
+        totals = await self._rows.count([(head, len(members)) for head, members in adding])
+        counts = {head.key: total for (head, _), total in zip(adding, totals, strict=True)}
+        latest = await self._advance([head.key for head, _ in arrivals], counts)
+        doubtful = {}
+        for (head, members), now in zip(arrivals, latest, strict=True):
+            is_closed = not (now and now.generation == head.generation and now.state is State.OPEN)
+            for work, member in members.items():
+                if is_closed or not is_new.get(work):
+                    doubtful[work] = head, member, is_closed
+        answers = await self._rows.are_counted(list(doubtful.values())) if doubtful else []
+        for (work, (head, member, _)), is_counted in zip(doubtful.items(), answers, strict=True):
             if is_counted is None or (not is_counted and head.state is not State.OPEN):
                 work.error = Reject(f'it came after the join for "{head.key}" had closed')
             elif not is_counted:
-                name = members[work].name
+                name = member.name
                 work.error = Reject(f'the join for "{head.key}" already has a different message as "{name}"')
 
-    async def _advance(self, key: str, *, count: int = 0, overdue: str | None = None) -> Head | None:
-        """Take the head as far as it can go. A step that loses a race is simply decided again."""
-        moved = None
-        while (head := moved or await self._rows.head(key)) and head.state is not State.FINISHED:
+    async def _advance(
+        self, keys: Sequence[str], counts: Mapping[str, int], overdue: Container[str] = ()
+    ) -> list[Head | None]:
+        """Take each head as far as it can go. A step that loses a race is simply decided again."""
+        rows = self._rows
+        heads = dict(zip(keys, await rows.heads(keys), strict=True))
+        while True:
+            live = [head for head in heads.values() if head and head.state is not State.FINISHED]
             try:
-                if head.gathering:
-                    moved = await self._finish(head, head.gathering)
-                elif head.state is State.SEALED or count >= head.look_at:
-                    moved = await self._decide(head, count)
-                elif head.generation == overdue:
+                if some := [head for head in live if head.gathering]:
+                    moved = await self._finish(some)
+                elif some := [
+                    h for h in live if h.state is State.SEALED or counts.get(h.key, 0) >= h.look_at
+                ]:
+                    moved = await self._decide(some, counts)
+                elif some := [head for head in live if head.generation in overdue]:
                     # Sealed before it is read, so a member that saw it open is sure to be included.
-                    moved = await self._rows.move(head, state=State.SEALED)
+                    moved = await rows.move(some, [replace(head, state=State.SEALED) for head in some])
                 else:
-                    break
-            except MessageError:  # Somebody else has finished it and cleared its blobs, or they are lost.
-                if (moved := await self._rows.head(key)) == head:
+                    return list(heads.values())
+            except MessageError:  # Somebody else has finished one and cleared its blobs, or they are lost.
+                if (moved := await rows.heads([head.key for head in some])) == some:
                     raise
-        return head
+            lost = [head.key for head, now in zip(some, moved, strict=True) if not now]
+            heads |= {head.key: head for head in moved if head}
+            heads |= zip(lost, await rows.heads(lost), strict=True)
 
-    async def _decide(self, head: Head, count: int) -> Head | None:
-        everyone = sorted(await self._rows.members(head), key=lambda member: member.arrived)
+    async def _decide(self, heads: Sequence[Head], counts: Mapping[str, int]) -> list[Head | None]:
+        found = await self._rows.members_of(heads)
+        calls = (self._decided(h, its, counts.get(h.key, 0)) for h, its in zip(heads, found, strict=True))
+        # Only a big member has to be waited for, and tasks would cost the others more than all their work.
+        has_big = any(member.envelope.packed for members in found for member in members)
+        decided = await together(calls) if has_big else [await call for call in calls]
+        return await self._rows.move(heads, decided)
+
+    async def _decided(self, head: Head, everyone: list[Member], count: int) -> Head:
+        """Return what the head should become."""
+        everyone.sort(key=lambda member: member.arrived)
         distinct = _distinct(everyone)
         members = distinct[: head.expected]
         if len(members) < head.expected and head.state is State.OPEN:
-            return await self._rows.move(head, look_at=count + head.expected - len(members))
+            return replace(head, look_at=count + head.expected - len(members))
         members.sort(key=_in_order)
         slots = {member.slot for member in distinct}
         doubtful = _left_out(everyone, members) if len(members) < head.expected else []
@@ -238,42 +271,68 @@ class Joins(Stage):
         burst = min((e.burst for e in envelopes if e.burst), key=lambda burst: burst.started, default=None)
         identity = derived_id(self._worker.name, ascii(head.key), *(envelope.id for envelope in envelopes))
         body = msgspec.json.encode(gathering)
-        return await self._rows.decide(
-            head,
-            Envelope(
-                identity,
-                GATHERED,
-                clock.now(),
-                body,
-                burst,
-                trace=envelopes[-1].trace,
-                is_urgent=any(e.is_urgent for e in envelopes),
-            ),
+        envelope = Envelope(identity, GATHERED, clock.now(), body, burst, trace=envelopes[-1].trace)
+        envelope.is_urgent = any(e.is_urgent for e in envelopes)
+        return replace(head, state=State.DECIDED, gathering=envelope, names=None)
+
+    async def _finish(self, heads: Sequence[Head]) -> list[Head | None]:
+        store, worker = self._store, self._worker
+        envelopes = [head.gathering for head in heads if head.gathering]
+        if any(each.packed for each in envelopes):
+            bodies = await together(payloads.unpack(each, store.blobs, each.size) for each in envelopes)
+            envelopes = [
+                replace(e, body=body, packed=None) for e, body in zip(envelopes, bodies, strict=True)
+            ]
+        gatherings = [_read(each.body) for each in envelopes]
+        await store.broker.enqueue(worker.name, envelopes)
+        remains, timed_out = [], []
+        for head, envelope, gathering in zip(heads, envelopes, gatherings, strict=True):
+            if gathering.doubtful:
+                await self._queue_again(head, set(gathering.doubtful))
+            if gathering.missing and self._join.on_timeout:
+                timed_out.append(envelope)
+            slots, marks = [slot for slot, _, _ in gathering.members], gathering.fingerprints
+            # After a timeout, a message from another run may be the one that was missing.
+            lineages = () if gathering.missing or self._join.member else {m.lineage for m in marks if m}
+            runs = [hop for each in lineages for hop in lineage.hops(each)]
+            remains.append(Remains(head, zip_longest(slots + gathering.replays, marks), runs))
+        closed = [head.opening for head in heads if head.opening]
+        await store.ledger.note(
+            worker.name, worker.is_timed, {"queued": envelopes, "timed out": timed_out, "closed": closed}
+        )
+        await store.blobs.delete([blob for gathering in gatherings for blob in gathering.blobs])
+        return await self._rows.finish(remains, clock.now() + worker.remember)
+
+    async def _queue_again(self, head: Head, slots: set[str]) -> None:
+        """They then end as dead letters, like any latecomer."""
+        left_out = [member.envelope for member in await self._rows.members(head) if member.slot in slots]
+        await self._store.broker.enqueue(
+            self._worker.name, [await self._rows.as_message(e) for e in left_out]
         )
 
-    async def _finish(self, head: Head, kept: Envelope) -> Head | None:
-        store, worker = self._store, self._worker
-        body = await payloads.unpack(kept, store.blobs, kept.size)
-        gathering, envelope = _read(body), msgspec.structs.replace(kept, body=body, packed=None)
-        await store.broker.enqueue(worker.name, [envelope])
-        if doubtful := set(gathering.doubtful):  # Queued again, they end as dead letters, like any latecomer.
-            left_out = [
-                member.envelope for member in await self._rows.members(head) if member.slot in doubtful
-            ]
-            await store.broker.enqueue(worker.name, [await self._rows.as_message(each) for each in left_out])
-        closed = [head.opening] if head.opening else []
-        partial = [envelope] if gathering.missing and self._join.on_timeout else []
-        await store.ledger.note(
-            worker.name, worker.is_timed, {"queued": [envelope], "timed out": partial, "closed": closed}
-        )
-        await store.blobs.delete(gathering.blobs)
-        slots, marks = [slot for slot, _, _ in gathering.members], gathering.fingerprints
-        # After a timeout, a message from another run may be the one that was missing.
-        lineages = () if gathering.missing or self._join.member else {mark.lineage for mark in marks if mark}
-        runs = [hop for each in lineages for hop in lineage.hops(each)]
-        return await self._rows.finish(
-            head, zip_longest(slots, marks), gathering.replays, runs, clock.now() + worker.remember
-        )
+
+async def _faults(
+    step: Callable[[Sequence[str]], Awaitable[object]], keys: Sequence[str]
+) -> dict[str, Exception]:
+    """Take a step for many keys. If one is damaged, repeat it for each half, as is safe after any crash."""
+    try:
+        if keys:
+            await step(keys)
+    except (MessageError, ValueError) as error:
+        if not (half := len(keys) // 2):
+            return {keys[0]: error}
+        return await _faults(step, keys[:half]) | await _faults(step, keys[half:])
+    return {}
+
+
+def _reject(key: str, members: Mapping[Work, Member], cause: Exception) -> None:
+    fail(list(members), Reject(f'the join for "{key}": {cause}'))
+
+
+def _turn_away(key: str, members: Mapping[Work, Member], names: set[str] | None) -> None:
+    for work, member in members.items():
+        if names is not None and member.name not in names:
+            work.error = Reject(f'"{member.name}" is not expected by the join for "{key}"')
 
 
 def _read(body: bytes) -> Gathering:

@@ -7,13 +7,18 @@ from hashlib import blake2b
 
 from fanline.backends.ports import Key, Row
 from fanline.backends.postgres.pools import LoopPool
-from fanline.backends.postgres.statements import bigints, byteas, call, doubles, raw, text
+from fanline.backends.postgres.statements import bigints, byteas, call, doubles, raw, statement, text
 
 LONGEST_PARTITION = 1000
 """An index entry holds 2,700 bytes, which must leave room for the sort key."""
 MOST_BYTES = 16 * 2**20
 MOST_ROWS = 5000
 """In one statement."""
+
+_RANGES = """
+    SELECT n, r.* FROM unnest($1::bytea[]) WITH ORDINALITY p (name, n), fanline.range(name, $2, $3, $4, false, '') r
+    ORDER BY n, sort
+"""
 
 
 def columns(rows: Sequence[Row]) -> list[bytes]:
@@ -90,6 +95,15 @@ class PostgresTable:
             call("range", _partition(partition), raw(start), high, limit, reverse, containing)
         )
         return [(text(sort), value) for sort, value in found]
+
+    async def ranges(
+        self, partitions: Sequence[str], start: str, end: str, limit: int
+    ) -> list[list[tuple[str, bytes]]]:
+        names = byteas([_partition(each) for each in partitions])
+        found: list[list[tuple[str, bytes]]] = [[] for _ in partitions]
+        for n, sort, value in await self._pool.run(statement(_RANGES, names, raw(start), raw(end), limit)):
+            found[n - 1].append((text(sort), value))
+        return found
 
     async def count(self, partition: str) -> int:
         return int((await self._pool.run(call("count_rows", _partition(partition))))[0][0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from fanline import clock
 from fanline.backends.ports import Key, Row
@@ -35,16 +36,9 @@ class SqliteTable:
 
     async def get(self, keys: Sequence[Key]) -> list[Row | None]:
         statement = f"SELECT value, version, expires FROM rows WHERE {_KEY} AND ifnull(expires > ?3, true)"
-
-        def get(db: Connection) -> list[Row | None]:
-            now = clock.now()
-            with db:
-                if len(keys) > 1:  # Or each statement would take the file's read lock for itself.
-                    db.execute("BEGIN")
-                found = [db.execute(statement, (*key, now)).fetchone() for key in keys]
-            return [row and Row(*key, *row) for key, row in zip(keys, found, strict=True)]
-
-        return self._database.read(get)
+        now = clock.now()
+        found = self._select_each(statement, [(*key, now) for key in keys])
+        return [Row(*key, *rows[0]) if rows else None for key, rows in zip(keys, found, strict=True)]
 
     async def put(self, rows: Sequence[Row]) -> None:
         if rows:
@@ -94,15 +88,17 @@ class SqliteTable:
     async def search(
         self, partition: str, start: str, end: str | None, limit: int, reverse: bool, containing: bytes
     ) -> list[tuple[str, bytes]]:
-        statement = f"""
-            SELECT sort, value FROM rows WHERE partition = ? AND sort >= ? AND sort < ?
-            {"AND instr(value, ?)" if containing else "AND ? = x''"} AND ifnull(expires > ?, true)
-            ORDER BY sort {"DESC" if reverse else ""} LIMIT ?
-        """
+        statement = _range(bool(containing), reverse)
         # With no end, an empty blob stands in: it sorts after all text.
         return self._database.select(
             statement, partition, start, b"" if end is None else end, containing, clock.now(), limit
         )
+
+    async def ranges(
+        self, partitions: Sequence[str], start: str, end: str, limit: int
+    ) -> list[list[tuple[str, bytes]]]:
+        statement, now = _range(False, False), clock.now()
+        return self._select_each(statement, [(each, start, end, 0, now, limit) for each in partitions])
 
     async def count(self, partition: str) -> int:
         statement = "SELECT count(*) FROM rows WHERE partition = ? AND ifnull(expires > ?, true)"
@@ -114,6 +110,23 @@ class SqliteTable:
             await self._database.write(
                 Step(f"DELETE FROM rows WHERE (partition, sort) IN ({_EXPIRED})", [(now,)], wipes=True)
             )
+
+    def _select_each(self, statement: str, parameters: Sequence[Sequence[object]]) -> list[list[Any]]:
+        def select(db: Connection) -> list[list[Any]]:
+            with db:
+                if len(parameters) > 1:  # Or each statement would take the file's read lock for itself.
+                    db.execute("BEGIN")
+                return [db.execute(statement, each).fetchall() for each in parameters]
+
+        return self._database.read(select)
+
+
+def _range(sifts: bool, reverse: bool) -> str:
+    return f"""
+        SELECT sort, value FROM rows WHERE partition = ?1 AND sort >= ?2 AND sort < ?3
+        {"AND instr(value, ?4)" if sifts else ""} AND ifnull(expires > ?5, true)
+        ORDER BY sort {"DESC" if reverse else ""} LIMIT ?6
+    """
 
 
 def _parameters(rows: Sequence[Row]) -> list[tuple[object, ...]]:

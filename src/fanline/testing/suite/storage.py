@@ -3,8 +3,10 @@
 import asyncio
 import os
 import time
+from typing import cast
 
 from fanline.backends import payloads
+from fanline.backends.indexes import IndexedTable
 from fanline.backends.ports import VALUE_LIMIT, Backend, DeadLetter, Row, Subscription, pages
 from fanline.testing.suite.tools import Scenarios, message, nothing, scenario, take
 
@@ -79,6 +81,9 @@ class TableScenarios(Scenarios):
         assert [key for key, _ in await table.range("p", end="06", limit=2, reverse=True)] == ["05", "04"]
         assert await table.range("p", "06", "06") == []
         assert [key async for page in pages(table, "p", size=7) for key, _ in page] == keys
+        if backend.abilities.indexed:
+            found = await cast(IndexedTable, table).ranges(["p", "none", "other"], "04", "09", 2)
+            assert [[key for key, _ in rows] for rows in found] == [["04", "05"], [], ["05"]]
 
 
 class BlobScenarios(Scenarios):
