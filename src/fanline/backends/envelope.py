@@ -13,6 +13,7 @@ LARGEST_BODY = 512 * 2**20
 LONGEST_BURST_NAME = 200
 END_OF_TIME = 2**33
 """In epoch seconds. A time past it was probably given in milliseconds."""
+_TIMED_ID = re.compile("[0-9a-f]{20}-[0-9a-f]{11}")
 
 
 class Burst(Struct, frozen=True, array_like=True, gc=False):
@@ -72,11 +73,13 @@ def new_id() -> str:
 
 
 def timed_id() -> str:
-    """A new message's id: the millisecond, and 80 random bits. Rows that are filed under such ids lie side by side."""
-    return f"{time.time_ns() // 1_000_000:011x}-{os.urandom(10).hex()}"
+    """A new message's id: 80 random bits, and the millisecond. The time is last, since people shorten ids."""
+    return f"{os.urandom(10).hex()}-{time.time_ns() // 1_000_000:011x}"
 
 
-is_timed_id = re.compile("[0-9a-f]{11}-[0-9a-f]{20}").fullmatch
+def by_time(id: str) -> str | None:
+    """For a row's key: a timed id with its time first, so that such rows are stored side by side. None for others."""
+    return f"{id[21:]}-{id[:20]}" if _TIMED_ID.fullmatch(id) else None
 
 
 def spelled(name: str) -> str:

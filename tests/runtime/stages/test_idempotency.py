@@ -1,6 +1,7 @@
 import asyncio
 
 from fanline import Retry, current
+from fanline.backends.envelope import by_time
 
 
 def test_a_repeated_id_runs_once_until_it_is_forgotten(app, pipeline):
@@ -93,5 +94,7 @@ def test_a_given_id_that_fanline_made_is_a_repeat_and_its_record_lies_by_its_nei
     run.run()
     numbers.publish(3, id=ids[0])
     run.run()
-    assert sorted(seen) == [0, 1, 2] and [id[:11] for id in ids] == sorted(id[:11] for id in ids)
-    assert all(app.client.call(lambda store: store.table.get([(f"claim/take/{id}", "claim") for id in ids])))
+    assert sorted(seen) == [0, 1, 2] and len({id[:8] for id in ids}) == 3
+    keys = [(f"claim/take/{by_time(id)}", "claim") for id in ids]
+    assert all(app.client.call(lambda store: store.table.get(keys)))
+    assert [by_time(id)[:11] for id in ids] == sorted(by_time(id)[:11] for id in ids)

@@ -15,7 +15,7 @@ from fanline._runtime.jobs.job_log import State as State
 from fanline._runtime.store import Store
 from fanline._util import portal
 from fanline.backends import payloads
-from fanline.backends.envelope import Envelope, new_id, spelled
+from fanline.backends.envelope import Envelope, by_time, new_id, spelled
 from fanline.backends.ports import DeadLetter, Key, Row, Table, update
 from fanline.durations import Duration, seconds, spell
 from fanline.errors import JobError
@@ -47,7 +47,7 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Job
 
 
 def key_of(worker: str, id: str) -> Key:
-    return f"job/{worker}/{spelled(id)}", "job"
+    return f"job/{worker}/{by_time(id) or spelled(id)}", "job"
 
 
 @asynccontextmanager

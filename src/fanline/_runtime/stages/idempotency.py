@@ -11,7 +11,7 @@ from fanline._codec.keys import as_name, select
 from fanline._runtime.stages.stage import Stage
 from fanline._runtime.store import Store
 from fanline._runtime.work import Unstarted, Work
-from fanline.backends.envelope import derived_id, is_timed_id, new_id
+from fanline.backends.envelope import by_time, derived_id, new_id
 from fanline.backends.ports import Row
 from fanline.errors import MessageError, Reject
 from fanline.worker import Worker
@@ -92,7 +92,7 @@ class Idempotency(Stage):
 
     def _filed(self, key: str) -> str:
         """The first release hashed every key, and its rows are still found, since it made no timed ids."""
-        return key if self._is_clustered and is_timed_id(key) else derived_id(key)
+        return (self._is_clustered and by_time(key)) or derived_id(key)
 
     def _done_row(self, work: Work) -> Row:
         return Row(*work.claims[0][:2], self._done(work), "", clock.now() + self._worker.remember)

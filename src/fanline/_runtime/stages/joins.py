@@ -29,7 +29,7 @@ from fanline._runtime.store import Store
 from fanline._runtime.work import GATHERED, Discarded, Work, fail
 from fanline._util.tasks import together
 from fanline.backends import payloads
-from fanline.backends.envelope import Envelope, derived_id, timed_id
+from fanline.backends.envelope import Envelope, derived_id, new_id
 from fanline.errors import MessageError, Reject
 from fanline.worker import Join, Worker, expected
 
@@ -179,9 +179,10 @@ class Joins(Stage):
                 _turn_away(key, members, set())
                 return None
             names, expect = Envelope("", "", 0, msgspec.json.encode(expect)), len(expect)
-        envelope = first.delivery.envelope
-        opening = Envelope(timed_id(), GATHERED, envelope.published, b"", envelope.burst, due=due)
-        return Head(key, opening.id, opening.id, due, expect, expect, names, opening=opening)
+        # The generation begins with the time, so that the members of keys that open together lie side by side.
+        envelope, generation = first.delivery.envelope, f"{int(due * 1000):x}{new_id()[:20]}"
+        opening = Envelope(generation, GATHERED, envelope.published, b"", envelope.burst, due=due)
+        return Head(key, generation, generation, due, expect, expect, names, opening=opening)
 
     async def _record(self, arrivals: Sequence[tuple[Head, Mapping[Work, Member]]]) -> None:
         """Add the members, close the keys that they complete, and reject those that cannot be counted."""
