@@ -38,15 +38,15 @@ class Idempotency(Stage):
         return [work for work in works if work.claims]
 
     async def rows_if_done(self, work: Work) -> list[Row]:
-        return [self._done_row(work)] if work.claims and self._worker.remember else []
+        return [self._done_row(work, clock.now())] if work.claims and self._worker.remember else []
 
     async def record(self, works: Sequence[Work]) -> None:
-        remember = self._worker.remember
+        remember, now = self._worker.remember, clock.now()
         done, freed = [], []
         for work in works:
             for claim in work.claims[:1]:  # Later stages add their own.
                 if work.error is None and remember:
-                    done.append(self._done_row(work))
+                    done.append(self._done_row(work, now))
                 else:
                     freed.append(claim)
         await self._table.put(done)
@@ -94,8 +94,9 @@ class Idempotency(Stage):
         """The first release hashed every key, and its rows are still found, since it made no timed ids."""
         return (self._is_clustered and by_time(key)) or derived_id(key)
 
-    def _done_row(self, work: Work) -> Row:
-        return Row(*work.claims[0][:2], self._done(work), "", clock.now() + self._worker.remember)
+    def _done_row(self, work: Work, now: float) -> Row:
+        claim = work.claims[0]
+        return Row(claim.partition, claim.sort, self._done(work), "", now + self._worker.remember)
 
     def _done(self, work: Work) -> bytes:
         """An id is a message's name within its topic. The same id on another topic is another message."""
