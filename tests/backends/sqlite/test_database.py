@@ -211,3 +211,11 @@ def test_status_says_that_the_disk_is_full_until_space_is_freed(project):
     full, freed, _ = done.stdout.split("END")
     assert "take" in full and "is full, with 0 MB free" in full
     assert "take" in freed and "is full" not in freed
+
+
+@pytest.mark.parametrize("count", [2, 24, 25, 26, 50, 77])
+def test_any_number_of_staged_rows_run_in_order_with_their_own_values(tmp_path, count):
+    rows = [(number, str(number)) for number in range(count)]
+    step = Step("INSERT INTO results VALUES (?1 || '/' || ?2)", rows, has_results=True)
+    with closing(Database(tmp_path / "staged.db")) as database:
+        assert database.commit(step) == [f"{number}/{number}" for number in range(count)]

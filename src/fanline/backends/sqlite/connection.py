@@ -97,9 +97,8 @@ class Connection(sqlite3.Connection):
         for insert, rows in runs:
             if whole := len(rows) - len(rows) % _STAGED_AT_ONCE:
                 more = f", {insert.partition('VALUES ')[2]}" * (_STAGED_AT_ONCE - 1)
-                lots = zip(
-                    *[chain.from_iterable(rows[:whole])] * (_STAGED_AT_ONCE * len(rows[0])), strict=True
-                )
+                values = chain.from_iterable(rows[:whole])
+                lots = zip(*[values] * (_STAGED_AT_ONCE * len(rows[0])), strict=True)
                 self.executemany(f"INSERT INTO staged {insert}{more}", lots)
             self.executemany(f"INSERT INTO staged {insert}", rows[whole:])
         self.execute("COMMIT")
