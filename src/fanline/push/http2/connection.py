@@ -172,7 +172,7 @@ class Connection(asyncio.BufferedProtocol):
         else:
             from fanline.push.http2.http1 import Http1  # Late, since few senders ever need it.
 
-            self._h2 = Http1()
+            self._h2, self._heard = Http1(), self._now
             self.flush()
             self._changed()
 

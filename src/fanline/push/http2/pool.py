@@ -53,6 +53,10 @@ class Share:
         return None
 
 
+Line = list[tuple[int, int, Share]]
+"""A heap of shares, by their places and then their ages."""
+
+
 class Pool:
     """`streams` is how many a connection is expected to allow; the server's SETTINGS decide.
 
@@ -149,29 +153,37 @@ class Pool:
 
     def _pump(self) -> None:
         self._pump_is_due = False
-        now, began = clock.now(), time.monotonic()
-        waiting = 0
-        for batch in self._batches():
-            if batch.expires <= now:
-                batch.stop()
-            waiting += len(batch.waiting)
-        is_busy = False
+        began, is_busy = time.monotonic(), False
+        line, waiting = self._line_up()
         for connection in self._connections:
-            while waiting > 0 and connection.room and not is_busy and (sent := self._fill(connection)):
-                waiting -= sent
+            while line and connection.room and not is_busy:
+                waiting -= self._fill(connection, line)
                 is_busy = time.monotonic() - began > LONGEST_PUMP
         for connection in [connection for connection in self._connections if connection.closed]:
             self._forget(connection, wanted=waiting > 0)
         if is_busy:
             self._pump_soon()
-        elif waiting and not self._pause:
+        elif waiting > 0 and not self._pause:
             self._grow(waiting)
 
-    def _fill(self, connection: Connection) -> int:
+    def _line_up(self) -> tuple[Line, int]:
+        """Stop what has expired. Return the shares that have requests waiting, and how many those are."""
+        now, line, waiting = clock.now(), [], 0
+        for age, share in enumerate(self._shares.values()):
+            before = waiting
+            for batch in share.batches:
+                if batch.waiting:
+                    if batch.expires <= now:
+                        batch.stop()
+                    waiting += len(batch.waiting)
+            if waiting > before:
+                line.append((share.sent, age, share))
+        heapq.heapify(line)
+        return line, waiting
+
+    def _fill(self, connection: Connection, line: Line) -> int:
         """Turns go by requests sent, not in rotation, where one share could always get the scraps of room."""
         room = left = min(connection.room, WRITE)
-        shares = enumerate(self._shares.values())
-        heapq.heapify(line := [(share.sent, age, share) for age, share in shares if share.next_batch()])
         while left and line:
             _, age, share = heapq.heappop(line)
             if batch := share.next_batch():
