@@ -42,7 +42,10 @@ def test_the_first_page_leads_from_an_empty_folder_to_the_output_that_it_shows(p
     (project.folder / "subscribers.csv").write_text(blocks(page, "csv")[0])
 
     said = project.run(*import_).stdout + project.run(*send).stdout
-    assert set("".join(blocks(page, "text")).splitlines()) <= set(said.splitlines())
+    shown, printed = (
+        {tuple(line.split()) for line in text.splitlines()} for text in ("".join(blocks(page, "text")), said)
+    )
+    assert shown <= printed  # The columns' widths go by the times in them.
     assert project.python("-c", blocks(page, "python")[0]).stdout == "1\n"
     project.run(*run)
     until(lambda: sum('"alert_id"' in line for line in project.notes("log")) == 3)

@@ -156,7 +156,7 @@ def test_a_parent_and_its_forks_publish_side_by_side_and_outlive_each_other(proj
                 sys.exit()
             children.append(pid)
         visit()
-        assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0]
+        assert (statuses := [os.waitpid(pid, 0)[1] for pid in children]) == [0, 0], statuses
     visit()
     """
     play(project, source)

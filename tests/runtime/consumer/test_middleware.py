@@ -98,9 +98,9 @@ def test_middleware_that_swallows_an_error_cannot_make_it_a_success(app, start):
         except ZeroDivisionError:
             seen.append("inner")
 
-    assert start(lambda number: number // 0) == (
+    assert start(lambda number: number / 0) == (
         [],
-        ["ZeroDivisionError: integer division or modulo by zero"],
+        ["ZeroDivisionError: division by zero"],
     )
     assert seen == ["inner", "outer"]
 
@@ -113,7 +113,7 @@ def test_middleware_can_put_another_error_in_the_handlers_place(app, start):
         except ZeroDivisionError as error:
             raise Reject("no sense in retrying") from error
 
-    assert start(lambda number: number // 0, attempts=5) == ([], ["no sense in retrying"])
+    assert start(lambda number: number / 0, attempts=5) == ([], ["no sense in retrying"])
 
 
 @pytest.mark.parametrize("when", ["before", "after", "never yields"])
@@ -223,7 +223,7 @@ def test_an_on_dead_hook_that_is_cancelled_silences_no_other(app, start):
         await task
 
     app.on_dead(lambda letter: heard.append(letter.message))
-    start(lambda number: number // 0, [1, 2])
+    start(lambda number: number / 0, [1, 2])
     assert sorted(heard) == [1, 2]
 
 
@@ -252,7 +252,7 @@ def test_an_on_dead_hook_that_hangs_is_given_up(app, start, monkeypatch, caplog)
     heard = []
     app.on_dead(lambda letter: asyncio.sleep(600))
     app.on_dead(lambda letter: heard.append(letter.message))
-    start(lambda number: number // 0)
+    start(lambda number: number / 0)
     assert heard == [1] and "took too long" in caplog.text
 
 

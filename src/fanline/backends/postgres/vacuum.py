@@ -23,7 +23,9 @@ _OLDEST = """
         SELECT format('the replication slot %s', slot_name), format('SELECT pg_drop_replication_slot(%L)', slot_name),
             NULL, age(xmin)
         FROM pg_replication_slots
-    ) holders WHERE behind > 0 AND seconds > $1 OR behind > $2::bigint ORDER BY behind DESC LIMIT 1
+    ) holders WHERE behind > 0 AND seconds > $1 OR behind > $2::bigint
+    -- Any statement that began since is just as far behind, so the first to begin is the cause.
+    ORDER BY behind DESC, seconds DESC LIMIT 1
 """
 
 

@@ -188,7 +188,7 @@ def restore(*, since: str = "30d") -> None:
     Parameters
     ----------
     since
-        Only those removed within this long; at most 30d.
+        Only those removed within this long. A removal is forgotten after 30 days.
     """
     earliest = clock.now() - time_option("--since", since)
     print(f"Restored {counted(run(push.app, subscriber_store.restore(earliest)), 'token')}")
