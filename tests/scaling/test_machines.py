@@ -128,7 +128,12 @@ def test_a_machine_runs_only_the_workers_that_it_knows_and_work_processes_count(
     site.boot("pod", 1, "work", "work")
     site.boot("picky", 2, "run", "--only", "work"), site.boot("general")
     site.settles("other", general=2)
-    site.settles(pod=1, picky=1, general=1)
+
+    def hosts():
+        return sorted(each.host for each in site.everyone() if each.worker == "work")
+
+    # Whether "general" has a core left for one depends on which worker was placed first.
+    until(lambda: hosts() in (["general", "picky", "pod"], ["picky", "picky", "pod"]))
 
 
 def test_a_machine_on_which_a_worker_cannot_start_loses_its_share(site):
