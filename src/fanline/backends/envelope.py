@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 
 from msgspec import Struct
@@ -68,13 +69,18 @@ class Envelope(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 def new_id() -> str:
-    """Return a random id of 32 hex digits, fit for a message or for a row's version."""
+    """Return a random id of 32 hex digits, fit for a blob's key or a row's version."""
     return os.urandom(16).hex()
 
 
 def timed_id() -> str:
     """A new message's id: 80 random bits, and the millisecond. The time is last, since people shorten ids."""
-    return f"{os.urandom(10).hex()}-{time.time_ns() // 1_000_000:011x}"
+    return os.urandom(10).hex() + _stamp(time.time_ns() // 1_000_000)
+
+
+@lru_cache(1)
+def _stamp(millisecond: int) -> str:
+    return f"-{millisecond:011x}"
 
 
 def by_time(id: str) -> str | None:
