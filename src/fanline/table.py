@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar
 
 from fanline.backends import ports
-from fanline.backends.ports import VALUE_LIMIT, Change, Key, Row, pages, update
+from fanline.backends.ports import VALUE_LIMIT, Key, Row
+from fanline.backends.tables import Change, pages, update
 from fanline.errors import MessageError
 
 T = TypeVar("T")

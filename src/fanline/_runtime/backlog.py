@@ -10,7 +10,8 @@ from fanline._runtime.stages.join_rows import next_timeout
 from fanline._runtime.stages.schedules import next_tick
 from fanline._runtime.store import Store
 from fanline.backends.envelope import Burst
-from fanline.backends.ports import Depth, Row, pages
+from fanline.backends.ports import Depth, Row
+from fanline.backends.tables import pages
 from fanline.errors import ConfigError
 
 SOON = 60.0

@@ -16,7 +16,8 @@ from fanline import clock
 from fanline._runtime.store import Store
 from fanline._runtime.work import Discarded, Unstarted, Work
 from fanline.backends.envelope import derived_id, new_id
-from fanline.backends.ports import Key, Row, Subscription, pages
+from fanline.backends.ports import Key, Row, Subscription
+from fanline.backends.tables import pages
 from fanline.errors import Postpone
 from fanline.worker import subscriptions_of
 

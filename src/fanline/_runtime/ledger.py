@@ -16,8 +16,9 @@ import msgspec
 from fanline import clock
 from fanline._util.tasks import together
 from fanline.backends.envelope import Burst, Envelope, new_id
-from fanline.backends.ports import Recorder, Route, Row, Table, pages
+from fanline.backends.ports import Recorder, Route, Row, Table
 from fanline.backends.spreading import LEDGER, parts
+from fanline.backends.tables import pages
 
 Event = Literal["queued", "done", "dead", "redriven", "expired", "filtered", "opened", "closed", "timed out"]
 """A message is "filtered" if its worker's own filter turns it away, or it is moved to another queue.

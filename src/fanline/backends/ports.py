@@ -4,26 +4,19 @@ Every operation takes a batch, is durable when it returns, and fails with `Store
 No transaction spans two calls. Times are seconds since the epoch, by `fanline.clock`.
 """
 
-import asyncio
-import random
-import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from fanline.backends.envelope import Envelope, new_id
+from fanline.backends.envelope import Envelope
 from fanline.errors import StoreError
 from fanline.filters import Policy
-
-T = TypeVar("T")
 
 INLINE_LIMIT = 200_000
 """A body of up to this many bytes fits a row with its metadata. A bigger one is offloaded."""
 VALUE_LIMIT = 350_000
 """The most bytes in a row's value."""
-LONGEST_PAUSE = 1.0
-"""Before `update` starts over."""
 
 
 class Unreachable(StoreError):
@@ -366,38 +359,3 @@ class Backend(Protocol):
         """What an operator should know about the store itself, as sentences."""
 
     async def close(self) -> None: ...
-
-
-async def pages(
-    table: Table, partition: str, start: str = "", end: str | None = None, size: int = 1000
-) -> AsyncIterator[list[tuple[str, bytes]]]:
-    """A whole range, page by page."""
-    while page := await table.range(partition, start, end, size):
-        yield page
-        if len(page) < size:
-            return
-        start = page[-1][0] + "\0"
-
-
-Change = Callable[[Row | None], tuple[Row | None, T]]
-"""From the stored row to the row to write, or None to write nothing, and a result. It may be called again."""
-
-
-async def update(table: Table, key: Key, change: Change[T]) -> T:
-    """Read, change and write one row, starting over if somebody else wrote meanwhile.
-
-    It pauses first, for a random time that doubles with each loss, so that rivals come to take turns.
-    """
-    spread = 1
-    while True:
-        began = time.monotonic()
-        [stored] = await table.get([key])
-        changed, result = change(stored)
-        if not changed:
-            return result
-        if all(
-            await table.put_if([(changed._replace(version=new_id()), stored.version if stored else None)])
-        ):
-            return result
-        spread = min(2 * spread, 1024)
-        await asyncio.sleep(random.uniform(0, min((time.monotonic() - began) * spread, LONGEST_PAUSE)))

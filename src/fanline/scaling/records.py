@@ -6,7 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from fanline._runtime.store import Store
-from fanline.backends.ports import Row, pages
+from fanline.backends.ports import Row
+from fanline.backends.tables import pages
 from fanline.scaling.policy.model import Profile
 
 _PARTITION = "scaling"

@@ -6,10 +6,11 @@ import psutil
 import pytest
 
 from fanline import backends
-from fanline.backends.ports import DeadLetter, Delivery, Release, Row, Unavailable, update
+from fanline.backends.ports import DeadLetter, Delivery, Release, Row, Unavailable
 from fanline.backends.postgres import server
 from fanline.backends.postgres.connection import AsyncLink
 from fanline.backends.postgres.statements import Statement
+from fanline.backends.tables import update
 from fanline.testing.suite.tools import message, nothing, take, values
 from tests.support.commands import until
 from tests.support.postgres import HOST, PASSWORD, Postgres

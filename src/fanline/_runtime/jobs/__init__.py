@@ -16,7 +16,8 @@ from fanline._runtime.store import Store
 from fanline._util import portal
 from fanline.backends import payloads
 from fanline.backends.envelope import Envelope, by_time, new_id, spelled
-from fanline.backends.ports import DeadLetter, Key, Row, Table, update
+from fanline.backends.ports import DeadLetter, Key, Row, Table
+from fanline.backends.tables import update
 from fanline.durations import Duration, seconds, spell
 from fanline.errors import JobError
 from fanline.worker import Result

@@ -9,7 +9,8 @@ import msgspec
 from fanline import clock
 from fanline._runtime import failures
 from fanline._runtime.store import Store
-from fanline.backends.ports import Row, pages
+from fanline.backends.ports import Row
+from fanline.backends.tables import pages
 from fanline.errors import StoreError
 
 KEPT = 3 * 86400

@@ -20,7 +20,8 @@ from fanline._util.tasks import together
 from fanline.backends import payloads
 from fanline.backends.envelope import Envelope, derived_id, new_id, spelled
 from fanline.backends.indexes import IndexedTable
-from fanline.backends.ports import Key, Row, Table, pages
+from fanline.backends.ports import Key, Row, Table
+from fanline.backends.tables import pages
 from fanline.errors import MessageError
 
 LAST_RESORT = 365 * 86400

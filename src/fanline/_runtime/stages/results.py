@@ -13,7 +13,8 @@ from fanline._runtime.work import Discarded, Unstarted, Work
 from fanline._util.tasks import together
 from fanline.backends import payloads
 from fanline.backends.envelope import new_id
-from fanline.backends.ports import DeadLetter, Key, Release, Row, update
+from fanline.backends.ports import DeadLetter, Key, Release, Row
+from fanline.backends.tables import update
 from fanline.errors import Cancelled, Postpone, StoreError
 from fanline.worker import Worker
 

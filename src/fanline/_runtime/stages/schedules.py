@@ -14,7 +14,8 @@ from fanline._runtime.store import Store
 from fanline._runtime.work import Discarded, Unstarted, Work
 from fanline._util.recurrence import Recurrence
 from fanline.backends.envelope import Burst, Envelope, derived_id, new_id
-from fanline.backends.ports import DeadLetter, Key, Row, update
+from fanline.backends.ports import DeadLetter, Key, Row
+from fanline.backends.tables import update
 from fanline.errors import Cancelled, Postpone, Reject
 from fanline.worker import Worker
 

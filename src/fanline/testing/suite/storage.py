@@ -7,7 +7,8 @@ from typing import cast
 
 from fanline.backends import payloads
 from fanline.backends.indexes import IndexedTable
-from fanline.backends.ports import VALUE_LIMIT, Backend, DeadLetter, Row, Subscription, pages
+from fanline.backends.ports import VALUE_LIMIT, Backend, DeadLetter, Row, Subscription
+from fanline.backends.tables import pages
 from fanline.testing.suite.tools import Scenarios, message, nothing, scenario, take
 
 

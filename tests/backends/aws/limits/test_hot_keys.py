@@ -15,7 +15,8 @@ from fanline.backends import spreading
 from fanline.backends.aws.client import errors, retries, service
 from fanline.backends.aws.storage import table as dynamo_table
 from fanline.backends.envelope import Burst, Envelope
-from fanline.backends.ports import Row, Unavailable, update
+from fanline.backends.ports import Row, Unavailable
+from fanline.backends.tables import update
 from fanline.scaling.policy.model import stages_of
 from fanline.scaling.scaler import Scaler, Size
 from fanline.testing.suite.tools import message, take, values

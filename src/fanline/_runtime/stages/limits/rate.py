@@ -15,7 +15,8 @@ from fanline._runtime.store import Store
 from fanline._runtime.work import Work
 from fanline._util.tasks import pause
 from fanline.backends.envelope import new_id
-from fanline.backends.ports import Row, update
+from fanline.backends.ports import Row
+from fanline.backends.tables import update
 from fanline.worker import Worker
 
 STEP = 0.05

@@ -20,8 +20,9 @@ from fanline._runtime.store import Store
 from fanline._runtime.work import Unstarted, Work
 from fanline._util.tasks import together
 from fanline.backends.envelope import derived_id
-from fanline.backends.ports import Row, update
+from fanline.backends.ports import Row
 from fanline.backends.priorities import ONE_IN
+from fanline.backends.tables import update
 from fanline.worker import Worker
 
 LONGEST_HOLD = 1.5

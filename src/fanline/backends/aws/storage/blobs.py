@@ -17,7 +17,8 @@ from fanline.backends.aws.client.service import Reply
 from fanline.backends.aws.layout import DAY, KEPT, PAYLOAD_DAYS, PAYLOADS, RETENTION, Layout
 from fanline.backends.aws.storage.objects import CHECKSUM, DamagedObject, MissingObject, Objects, verified
 from fanline.backends.envelope import LARGEST_BODY, Envelope, Packed, new_id
-from fanline.backends.ports import Row, Table, Unavailable, pages
+from fanline.backends.ports import Row, Table, Unavailable
+from fanline.backends.tables import pages
 from fanline.errors import MessageError, StoreError
 
 T = TypeVar("T")
