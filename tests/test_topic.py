@@ -1,9 +1,12 @@
 import asyncio
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 
-from fanline import MessageError, Retry, clock
+from fanline import MessageError, Retry, StoreError, clock
+from fanline._runtime.publisher import Publisher
+from fanline.backends.sqlite.publisher import SqlitePublisher
 
 
 @pytest.fixture
@@ -92,3 +95,23 @@ def test_an_ordered_topic_takes_no_delay_and_no_missing_key(app):
         events.publish({"key": 1}, delay=1)
     with pytest.raises(MessageError, match='cannot get "key"'):
         events.publish({})
+
+
+@pytest.mark.parametrize(
+    ("good", "said"),
+    [
+        (0, "some of the first 10 may have been published"),
+        (1000, "the first 1,000 were published, and some of the next 10 may have been"),
+    ],
+)
+def test_a_store_with_no_transactions_says_which_messages_are_in_doubt(app, numbers, monkeypatch, good, said):
+    def failing():
+        yield from range(good)
+        monkeypatch.setattr(SqlitePublisher, "steps", Mock(side_effect=StoreError("it is down")))
+        yield from range(10)
+
+    app.worker(numbers, name="work")(lambda number: None)
+    monkeypatch.setattr(Publisher, "is_atomic", False)
+    with pytest.raises(StoreError) as raised:
+        numbers.publish_many(failing())
+    assert str(raised.value) == f"it is down ({said})"

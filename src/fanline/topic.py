@@ -248,15 +248,13 @@ class Topic(Generic[T]):
         try:
             yield
         except StoreError as error:
-            doubt = "" if self._publisher.is_atomic else f" (some of the next {sending:,} may have been)"
-            so_far = _so_far(published) or (doubt and " (none is known to be published)")
+            so_far = _so_far(published, unsure=0 if self._publisher.is_atomic else sending)
             # A copy, since threads that shared the commit also share its error.
-            own = type(error).__new__(type(error), f"{error}{so_far}{doubt}")
+            own = type(error).__new__(type(error), f"{error}{so_far}")
             vars(own).update(vars(error))
             raise own from error.__cause__
         except (KeyboardInterrupt, SystemExit, CancelledError) as error:
-            doubt = f"Some of the next {sending:,} may have been published."
-            error.add_note(f'Publishing to "{self.name}" stopped here{_so_far(published)}. {doubt}')
+            error.add_note(f'Publishing to "{self.name}" stopped here{_so_far(published, unsure=sending)}.')
             raise
 
     def _time(self, envelope: Envelope, timing: Timing) -> None:
@@ -330,5 +328,8 @@ def check_field(topic: Topic[Any], option: str, selector: object) -> None:
         )
 
 
-def _so_far(published: int) -> str:
-    return f" (the first {published:,} were published)" if published else ""
+def _so_far(published: int, unsure: int = 0) -> str:
+    if not published:
+        return f" (some of the first {unsure:,} may have been published)" if unsure else ""
+    doubt = f", and some of the next {unsure:,} may have been" if unsure else ""
+    return f" (the first {published:,} were published{doubt})"
