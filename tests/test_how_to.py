@@ -37,7 +37,7 @@ def test_the_tests_that_pages_show_pass(project):
 
 def test_the_django_project_passes_its_own_tests(project):
     files = {
-        "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = mysite.settings",
+        "pytest.ini": examples("django.md", "ini")[0],
         "mysite/settings.py": "SECRET_KEY = 'x'\nINSTALLED_APPS = ['notes']\n"
         "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db'}}\n",
         "notes/__init__.py": "",
@@ -45,7 +45,9 @@ def test_the_django_project_passes_its_own_tests(project):
     }
     for source in examples("django.md"):
         name = source.split()[1]
-        source = source.replace("django_tasks", "django.tasks") if django.VERSION >= (6,) else source
+        source = (
+            source if django.VERSION >= (6,) else source.replace("django.tasks import", "django_tasks import")
+        )
         files[name] = files.get(name, "") + source
     for name, source in files.items():
         (project.folder / name).parent.mkdir(exist_ok=True)
