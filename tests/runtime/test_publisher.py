@@ -1,8 +1,10 @@
 import asyncio
 import os
+import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -233,3 +235,49 @@ def test_an_interrupted_stream_says_how_far_it_got(app, jobs, seen, ending):
         jobs.publish_many(interrupted())
     app.run_until_idle()
     assert seen == list(range(1500))
+
+
+def test_overlapping_async_calls_to_an_ordered_topic_are_stored_as_they_were_made(app, seen, monkeypatch):
+    app.worker(steps := app.topic("steps", order_by=lambda step: "one"), name="take")(seen.append)
+    insert, is_overtaken = publisher.insert, threading.Event()
+
+    def dawdle(queue, envelopes):
+        if envelopes[0].body == b"0":
+            is_overtaken.wait(0.3)
+        return insert(queue, envelopes)
+
+    async def main():
+        calls = []
+        for n in range(20):
+            calls.append(asyncio.create_task(steps.apublish(n)))
+            await asyncio.sleep(0)
+        calls[-1].add_done_callback(lambda _: is_overtaken.set())
+        await asyncio.gather(*calls)
+
+    monkeypatch.setattr(publisher, "insert", dawdle)
+    asyncio.run(main())
+    app.run_until_idle()
+    assert seen == list(range(20))
+
+
+def test_a_running_publisher_follows_a_store_that_is_restored_and_then_changed(app, seen):
+    jobs, url = app.topic("jobs"), app.client.address()
+
+    def run_worker(name):
+        with closing(App(app.name, url=url)) as other:
+            other.worker(other.topic("jobs"), name=name)(lambda job: seen.append((name, job)))
+            other.run_until_idle()
+
+    run_worker("first")
+    with (
+        closing(sqlite3.connect(Path(url, f"{app.name}.db"))) as live,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        live.backup(backup)
+        run_worker("undone")
+        jobs.publish(1)
+        backup.backup(live)
+    run_worker("new")
+    jobs.publish(2)
+    run_worker("new")
+    assert seen == [("new", 2)]

@@ -38,6 +38,9 @@ class Publisher:
         self._client = client
         self._pools: dict[_Lane, _Pool] = {}
         self._sending: set[asyncio.Task[None]] = set()
+        self._busy: set[_Lane] = set()
+        """Ordered lanes with a pool on another thread. The next pool waits, or its thread might commit first."""
+        self._opening: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
         self._blocking: _Blocking | None = None
 
     @property
@@ -50,8 +53,9 @@ class Publisher:
             self._open_blocking()
 
     async def aset_clock(self) -> None:
-        if not self._blocking and self._needs_clock():
-            await _aside(self._open_blocking)
+        is_opening = self._opening and asyncio.get_running_loop() in self._opening
+        if is_opening or (not self._blocking and self._needs_clock()):
+            await self._open_together()
 
     def publish(self, envelopes: Sequence[Envelope], strict: bool, connection: object = None) -> None:
         if connection is not None and self._client.is_scratch:
@@ -99,7 +103,8 @@ class Publisher:
             return
         if not (pool := self._pools.get(lane := (loop, first.topic, strict))):
             pool = self._pools[lane] = _Pool([], [])
-            loop.call_soon(self._send_pool, lane)
+            if lane not in self._busy:
+                loop.call_soon(self._send_pool, lane)
         pool.envelopes.append(first)
         pool.callers.append(published := loop.create_future())
         await published
@@ -120,7 +125,8 @@ class Publisher:
 
     async def open_aside(self) -> None:
         if not self._blocking:
-            await _aside(self._transactional)
+            self.require_transactions()
+            await self._open_together()
 
     async def announce(self, burst: Burst | None, topic: str, count: int) -> None:
         await self._client.acall(lambda store: backlog.announce(store, burst, topic, count))
@@ -130,6 +136,14 @@ class Publisher:
         if blocking:
             blocking.publisher.close()
 
+    async def _open_together(self) -> None:
+        """A loop's first callers share one opening, and go on in the order in which they came."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._opening:
+            portal.aside(self._open_blocking, lambda error: _answer(self._opening.pop(loop), error))
+        self._opening.setdefault(loop, []).append(opened := loop.create_future())
+        await opened
+
     def _send_pool(self, lane: _Lane) -> None:
         """It is sent even if its callers are cancelled."""
         (loop, _, strict), (envelopes, callers) = lane, self._pools.pop(lane)
@@ -138,9 +152,18 @@ class Publisher:
             self._sending.remove(task)
             _answer(callers, asyncio.CancelledError() if task.cancelled() else task.exception())
 
+        def answer_and_go_on(error: BaseException | None) -> None:
+            _answer(callers, error)
+            if lane in self._busy:
+                self._busy.remove(lane)
+                if lane in self._pools:
+                    self._send_pool(lane)
+
         try:
             if self._goes_aside(loop):
-                portal.aside(partial(self.send, envelopes, strict), partial(_answer, callers))
+                portal.aside(partial(self.send, envelopes, strict), answer_and_go_on)
+                if envelopes[0].key is not None:
+                    self._busy.add(lane)
                 return
         except Exception as error:  # Such as a wrong address, or no more threads.
             _answer(callers, error)

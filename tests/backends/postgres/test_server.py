@@ -3,6 +3,7 @@ import socket
 import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import psycopg
@@ -13,6 +14,7 @@ from fanline._util import portal
 from fanline.admin import Admin
 from fanline.backends import payloads
 from fanline.backends.ports import Subscription, Unavailable, Unreachable
+from fanline.backends.postgres import pools
 from fanline.testing.suite.tools import dead, message, nothing, take, values
 from tests.support.commands import until
 from tests.support.dashboard import Dashboard
@@ -204,3 +206,17 @@ def test_a_pooler_over_stricter_isolation_is_refused_with_the_fix(postgres, pgbo
     )
     with pytest.raises(Unreachable, match="ALTER ROLE"):
         on_backend(pgbouncer_url, nothing)
+
+
+def test_a_crowd_of_first_async_calls_shares_one_connection_and_keeps_its_order(shop, monkeypatch):
+    steps, seen = shop.topic("steps", int, order_by=lambda step: "one"), []
+    shop.worker(steps, name="step")(seen.append)
+    monkeypatch.setattr(pools.BlockingLink, "open", connect := Mock(wraps=pools.BlockingLink.open))
+
+    async def main():
+        await asyncio.gather(*map(steps.apublish, range(40)))
+
+    asyncio.run(main())
+    assert connect.call_count == 1
+    shop.run_until_idle()
+    assert seen == list(range(40))
