@@ -21,8 +21,8 @@ from fanline.errors import StoreError
 _SUBSCRIPTIONS = (
     "SELECT name, topic, filter, ordered, timed FROM subscriptions JOIN queues ON queue = id ORDER BY seq"
 )
-REROUTE = "UPDATE routing SET version = version + 1"
-"""For every transaction that changes subscriptions."""
+REROUTE = "UPDATE routing SET version = random()"
+"""For every transaction that changes subscriptions. A count would repeat in a store that is restored or made anew."""
 _SUBSCRIBE = f"""
     INSERT OR IGNORE INTO queues (name) VALUES (?1);
     INSERT INTO subscriptions SELECT ?2, id, ?3, ?5, ?4, NULL FROM queues WHERE name = ?1

@@ -97,8 +97,8 @@ MIGRATIONS = [
     DROP INDEX messages_by_key
     """,
     """
-    CREATE TABLE routing (version INTEGER NOT NULL);  -- one row, which counts the changes to subscriptions
-    INSERT INTO routing VALUES (1)
+    CREATE TABLE routing (version INTEGER NOT NULL);  -- one row, which changes whenever the subscriptions do
+    INSERT INTO routing VALUES (random())
     """,
 ]
 
