@@ -87,3 +87,33 @@ def test_a_stored_payload_in_a_file_still_arrives(tmp_path, monkeypatch):
     app.run_until_idle()
     app.close()
     assert "kept in a file" in seen and not file.exists()
+
+
+def test_a_join_of_two_topics_knows_repeats_of_members_that_were_filed_by_id_alone(tmp_path):
+    def declare(*names):
+        app = App("sample", url=str(tmp_path))
+        topics = [app.topic(name) for name in names]
+        app.join(*topics, key="key", expect=2, name="gather")(
+            lambda members: seen.append([member["text"] for member in members])
+        )
+        return app, topics[0]
+
+    seen = []
+    app, left = declare("left")
+    for key, id in [("shut", "a"), ("shut", "b"), ("open", "c")]:
+        left.publish({"key": key, "text": id}, id=id)
+    app.run_until_idle()
+    app.close()
+    with (
+        closing(sqlite3.connect(tmp_path / "sample.db")) as db,
+        db,
+    ):  # As the first release left a closed key.
+        assert db.execute("UPDATE rows SET value = x'' WHERE sort IN (?, ?)", ("m'a'", "m'b'")).rowcount == 2
+    app, left = declare("left", "right")
+    left.publish({"key": "shut", "text": "a"}, id="a")
+    left.publish({"key": "open", "text": "c again"}, id="c")
+    left.publish({"key": "open", "text": "d"}, id="d")
+    app.run_until_idle()
+    assert seen == [["a", "b"], ["c", "d"]]
+    assert Admin(app).status()[0].dead == 0
+    app.close()

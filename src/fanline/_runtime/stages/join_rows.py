@@ -313,8 +313,14 @@ class JoinRows:
         return replace(kept, body=body, packed=None, expires=None)
 
     async def _is_replay(self, head: Head, member: Member) -> bool:
-        hops = list(lineage.hops(member.envelope.lineage)) if member.run else []
-        rows = await self._table.get([self._run_key(head, call) for call, _ in hops]) if hops else []
+        if not member.run:
+            return False
+        hops = list(lineage.hops(member.envelope.lineage))
+        keys = [self._member_key(head, member.name), *(self._run_key(head, call) for call, _ in hops)]
+        # The first release filed every member by its id alone, and kept no fingerprint of it.
+        plain, *rows = await self._table.get(keys)
+        if plain and not plain.value:
+            return True
         return any(row and row.value != run for row, (_, run) in zip(rows, hops, strict=True))
 
     async def _pack(self, head: Head, envelope: Envelope) -> Envelope:

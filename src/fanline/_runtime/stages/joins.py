@@ -348,7 +348,10 @@ def _distinct(members: list[Member]) -> list[Member]:
     if not any(member.run for member in members):
         return members
     kept = lineage.without_replays(members, lambda member: member.envelope.lineage)
-    return list({_identity(member): member for member in kept}.values())
+    firsts: dict[tuple[str, str], Member] = {}
+    for member in kept:
+        firsts.setdefault(_identity(member), member)
+    return list(firsts.values())
 
 
 def _left_out(everyone: list[Member], members: list[Member]) -> list[str]:
