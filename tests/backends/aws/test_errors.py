@@ -34,7 +34,10 @@ def half_done(request, forward):
         if any("member" in name for name in rest):
             forward(replace(request, body=urlencode(rest).encode()))
         failed = "<member><Id>1</Id><Code>InternalError</Code><SenderFault>false</SenderFault></member>"
-        return Reply(body=f'<R xmlns="urn:sns"><Result><Failed>{failed}</Failed></Result></R>'.encode())
+        ids = [id for name, id in rest.items() if name.endswith(".Id")]
+        taken = "".join(f"<member><Id>{id}</Id><MessageId>m{id}</MessageId></member>" for id in ids)
+        result = f"<Successful>{taken}</Successful><Failed>{failed}</Failed>"
+        return Reply(body=f'<R xmlns="urn:sns"><Result>{result}</Result></R>'.encode())
     if request.operation.endswith("Batch"):
         first, *rest = request.json()["Entries"]
         reply = forward(request.with_json(request.json() | {"Entries": rest})).json() if rest else {}
@@ -339,3 +342,20 @@ def test_a_conditional_write_that_is_cancelled_for_a_passing_reason_is_tried_aga
         cloud.proxy.hook = first_try_of_each(lambda request, forward: Reply.of(cancelled, 400))
         assert app.wait(app.table("t").put_if([(Row("p", "s", b"", "v"), None)])) == [True]
     assert cloud.proxy.calls["TransactWriteItems"] == 2
+
+
+@pytest.mark.parametrize("page", [b"<html><body>Sign in</body></html>", b"<PublishBatchResponse><Succ"])
+def test_a_reply_that_does_not_list_a_message_is_no_sign_that_sns_took_it(cloud, page):
+    def intercept(request, forward):
+        if request.operation != "PublishBatch":
+            return forward(request)
+        cloud.proxy.hook = None
+        return Reply(body=page)
+
+    async def scenario(backend):
+        cloud.proxy.hook = intercept
+        await backend.broker.publish([message(1), message(2)])
+        assert values(await take(backend, 2)) == [1, 2]
+
+    cloud.play(scenario)
+    assert cloud.proxy.calls["PublishBatch"] == 2

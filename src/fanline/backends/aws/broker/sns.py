@@ -14,6 +14,8 @@ from fanline.filters import Policy
 
 Entry = dict[str, str]
 
+_UNCONFIRMED = Fault("InvalidReply", "the reply does not say that SNS took the message", is_theirs=True)
+
 
 class SnsTopic:
     def __init__(self, account: Account, arn: str, *, is_ours: bool) -> None:
@@ -57,17 +59,25 @@ class SnsTopic:
         reply = await self._service.call("PublishBatch", request, self._subject)
         if reply.count(b"<MessageId>") == len(entries):  # Only an entry that was taken has one.
             return []
-        return [
-            (
-                entries[int(failure.findtext("{*}Id", "")) - 1],
-                Fault(
-                    failure.findtext("{*}Code", ""),
-                    failure.findtext("{*}Message", ""),
-                    failure.findtext("{*}SenderFault") != "true",
-                ),
-            )
-            for failure in ElementTree.fromstring(reply).iterfind(".//{*}Failed/{*}member")
-        ]
+        return [(entries[n - 1], fault) for n, fault in _faults(reply, len(entries)).items()]
+
+
+def _faults(reply: bytes, count: int) -> dict[int, Fault]:
+    """By each entry's number. One that the reply does not list, as in a proxy's page, is not known to be sent."""
+    faults = dict.fromkeys(range(1, count + 1), _UNCONFIRMED)
+    try:
+        result = ElementTree.fromstring(reply)
+    except ElementTree.ParseError:
+        return faults
+    for success in result.iterfind(".//{*}Successful/{*}member"):
+        del faults[int(success.findtext("{*}Id", ""))]
+    for failure in result.iterfind(".//{*}Failed/{*}member"):
+        faults[int(failure.findtext("{*}Id", ""))] = Fault(
+            failure.findtext("{*}Code", ""),
+            failure.findtext("{*}Message", ""),
+            failure.findtext("{*}SenderFault") != "true",
+        )
+    return faults
 
 
 async def topics_named(account: Account, prefix: str) -> list[str]:
