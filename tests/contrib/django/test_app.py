@@ -336,3 +336,48 @@ def test_what_a_template_renders_can_be_published(app, pipeline):
     run = pipeline(app)
     mails.publish({"body": body})
     assert run.received(mails) == [{"body": "<b>A&amp;B</b>"}]
+
+
+def test_a_sweep_asks_no_router_and_commits_though_the_settings_turn_autocommit_off(sqlite_site, project):
+    sqlite_site.add("app.py", HURRIED)
+    sqlite_site.script(KILLED_AT_THE_COMMIT, migrate=True)
+    sqlite_site.add(
+        "config.py",
+        """
+        DATABASES["default"]["AUTOCOMMIT"] = False
+        DATABASES["replica"] = {**DATABASES["default"], "NAME": "behind"}
+        class Router:
+            def db_for_read(self, model, **hints):
+                return "replica"
+        DATABASE_ROUTERS = [Router()]
+        """,
+    )
+    sqlite_site.add(
+        "notes/workers.py", "app.worker(texts, name='show')(lambda text: open(text, 'w').close())"
+    )
+    project.start("work", "app.py", "show")
+    until(lambda: (project.folder / "b").exists() and notes_and_outbox(project) == ([], 0))
+
+
+def test_the_outbox_is_made_by_many_at_once_and_with_autocommit_turned_off(postgres_site, project):
+    project.env["FANLINE_URL"] = "elsewhere"
+    postgres_site.add("config.py", "DATABASES['default']['AUTOCOMMIT'] = False")
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+        from threading import Barrier
+        from django.db import connection
+        def publish(text):
+            connection.ensure_connection()
+            together.wait(60)
+            texts.publish(text)
+            connection.commit()
+        together, cursor, total = Barrier(8), connection.cursor(), 0
+        with ThreadPoolExecutor(8) as threads:
+            for _ in range(12):
+                list(threads.map(publish, "abcdefgh"))
+                total += cursor.execute("SELECT count(*) FROM fanline_outbox").fetchone()[0]
+                cursor.execute("DROP TABLE fanline_outbox")
+                connection.commit()
+        print(total)
+    """
+    assert postgres_site.script(source) == ["96"]

@@ -57,13 +57,17 @@ class Outbox:
                 await asyncio.sleep(SWEEP_EVERY)
 
     def _sweep_and_disconnect(self) -> bool:
+        connection = db.connections[self._alias]
         try:
-            return table.exists(self._alias) and self._sweep()
+            if not table.exists(self._alias):
+                return False
+            table.start_autocommit(connection)
+            return self._sweep()
         except db.Error as error:
             log.warning("cannot read the outbox: %s", error)
             return False
         finally:
-            db.connections[self._alias].close()
+            connection.close()
 
     def _sweep(self) -> bool:
         """Send some of the entries that are due, oldest first. Return whether there are more to send now."""
@@ -87,6 +91,8 @@ class Outbox:
         if is_held or self._is_resting:
             row.update(due=0)
             return
+        if entry.get_deferred_fields():  # Django would ask the project's routers, which may name a replica.
+            entry.refresh_from_db(self._alias, ["content"])
         content = msgspec.msgpack.decode(entry.content, type=_Content)
         try:
             self._publisher.send(content.envelopes, content.strict)

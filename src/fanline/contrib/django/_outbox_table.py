@@ -1,6 +1,6 @@
 """The outbox's table. Like Django's own record of migrations, it is in no installed app, and is made when needed."""
 
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -38,6 +38,12 @@ def exists(alias: str) -> bool:
     return connection.vendor != "unknown" and NAME in connection.introspection.table_names()
 
 
+def start_autocommit(connection: Any) -> None:
+    """For a connection of Fanline's own. With `"AUTOCOMMIT": False` in the settings, closing it would undo its work."""
+    connection.rollback()
+    connection.set_autocommit(True)
+
+
 def insert(alias: str, **fields: Any) -> Any:
     """It does not look for the table first: SQLite will not wait for a lock in a transaction that has read."""
     entries = model().objects.using(alias)
@@ -55,13 +61,16 @@ def _create(alias: str) -> None:
     """On a connection of its own, since MySQL would commit the caller's transaction. SQLite has only one writer."""
     theirs = db.connections[alias]
     statement = theirs.schema_editor().table_sql(model())[0].replace("TABLE", "TABLE IF NOT EXISTS", 1)
-    own = (
-        nullcontext(theirs) if theirs.vendor == "sqlite" else closing(db.connections.create_connection(alias))
-    )
-    try:
-        with own as connection, suppress(db.IntegrityError):  # Another process is making it too.
-            connection.cursor().execute(statement)
-    except db.ProgrammingError as error:
-        raise ConfigError(
-            f"cannot make the outbox ({error}): have the database's owner run {statement}"
-        ) from error
+    if theirs.vendor == "sqlite":
+        theirs.cursor().execute(statement)
+        return
+    with closing(db.connections.create_connection(alias)) as own:
+        start_autocommit(own)
+        try:
+            own.cursor().execute(statement)
+        except (db.IntegrityError, db.ProgrammingError) as error:
+            # Despite IF NOT EXISTS, PostgreSQL can raise either when another process is making it too.
+            if NAME not in own.introspection.table_names():
+                raise ConfigError(
+                    f"cannot make the outbox ({error}): have the database's owner run {statement}"
+                ) from error
