@@ -47,10 +47,16 @@ def of_table(endpoint, url):
 
 
 def of_schema(url):
-    """What is alive. The files' size is left to the benchmark, since each crash makes autovacuum forget its work."""
+    """What is alive. The files' size is left to the benchmark, since each crash makes autovacuum forget its work.
+
+    The answers that are kept for lost replies last ten minutes, as long as the run, so only overdue ones count.
+    """
+    is_answer = (
+        r"partition = E'\\xff' AND expires BETWEEN fanline_soak.seconds() AND fanline_soak.seconds() + 600"
+    )
     tables = " UNION ALL ".join(
-        f"SELECT pg_column_size(t.*) size FROM fanline_soak.{table} t"
-        for table in ("rows", "blobs", "messages")
+        f"SELECT pg_column_size(t.*) size FROM fanline_soak.{table}"
+        for table in (f"rows t WHERE ({is_answer}) IS NOT TRUE", "blobs t", "messages t")
     )
     with suppress(psycopg.OperationalError), psycopg.connect(url) as connection:
         rows, size = connection.execute(
