@@ -7,10 +7,12 @@ failed = []
 for name in (
     "pipeline",
     "features",
+    "features --postgres options joins",
     "tasks",
     "push",
     "providers",
     "serve",
+    "serve --pin",
     "messages",
     "postgres",
     "aws.sqs",
@@ -21,6 +23,6 @@ for name in (
     "dashboard",
 ):
     print(f"\n# {name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+    if subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()]).returncode:
         failed.append(name)
 sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -78,4 +78,4 @@ async def rows(
         if len(lot) < size:
             return
         after, size = lot[size - 1][0], min(4 * size, LARGEST_READ)
-        await asyncio.sleep(0)  # The embedded store's reads never yield, and others share the loop.
+        await asyncio.sleep(0)  # SQLite's reads never yield, and others share the loop.

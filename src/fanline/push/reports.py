@@ -239,7 +239,7 @@ async def _totals(alert: Alert, channel: str, plan: ChannelPlan) -> Totals:
         totals = _plus(totals, page.values())
         recorded.update(page)
         split |= {index: record.split for index, record in page.items() if record.split}
-        await asyncio.sleep(0)  # The embedded store's reads never yield, and a server's devices are waiting.
+        await asyncio.sleep(0)  # SQLite's reads never yield, and a server's devices are waiting.
     groups = [(slicing.parts(index, plan.slices), size) for index, size in split.items()]
     for indexes, size in [(range(plan.slices), plan.estimate), *groups]:
         if missing := len(set(indexes) - recorded):

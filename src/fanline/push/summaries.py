@@ -89,7 +89,7 @@ async def summary(month: str | None = None) -> Summary:
     alerts = []
     for entry in await _entries(month):
         alerts.append(await _judged(entry))
-        await asyncio.sleep(0)  # The embedded store's reads never yield, and a server's devices are waiting.
+        await asyncio.sleep(0)  # SQLite's reads never yield, and a server's devices are waiting.
     return summary_of(month, alerts)
 
 

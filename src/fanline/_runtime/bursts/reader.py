@@ -93,7 +93,7 @@ class BurstReader:
                 if (name := self._stage_of(entry)) not in stages:
                     stages[name] = StageCounter(self._most_names)
                 stages[name].add(entry, _stamp(key))
-                await asyncio.sleep(0)  # The embedded store's reads never yield, and others share the loop.
+                await asyncio.sleep(0)  # SQLite's reads never yield, and others share the loop.
         return len(recent) > known
 
     def _stage_of(self, entry: Entry) -> str:

@@ -72,7 +72,7 @@ def add_routes(api: Api, push: PushSettings, callers: Callers) -> None:
         found = []
         for alert in await _latest(key, limit, max(starts, default=0), min(ends, default=None)):
             found.append(await reports.report(alert))
-            await asyncio.sleep(0)  # The embedded store's reads never yield, and devices are waiting.
+            await asyncio.sleep(0)  # SQLite's reads never yield, and devices are waiting.
         return reply(found)
 
     @api.app.get("/alerts/{id:path}", tags=["alerts"], **api.describe(None, Report, keyed=True))

@@ -255,9 +255,7 @@ async def sizes(
     for topic, listed in (await topics(unlisted=unlisted)).items():
         if wanted(topic):
             found[topic] = {channel: (await estimate(Audience(channel, [topic])))[0] for channel in listed}
-            await asyncio.sleep(
-                0
-            )  # The embedded store's reads never yield, and a server's devices are waiting.
+            await asyncio.sleep(0)  # SQLite's reads never yield, and a server's devices are waiting.
     return found
 
 
