@@ -143,6 +143,10 @@ def test_other_greenlets_run_while_some_wait_for_sqlites_lock(project, name, is_
 
 @pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"])
 def test_a_parent_and_its_forks_publish_side_by_side_and_outlive_each_other(project, visits, fork):
+    if "ctypes" in fork and sys.version_info >= (3, 14):
+        pytest.skip(
+            "Python 3.14 can crash after any fork that it was not told of, if the parent had a thread"
+        )
     source = f"""
     import ctypes, sys
     from app import *
@@ -211,7 +215,8 @@ SERVERS = {
     "gunicorn-sync": GUNICORN + "sync",
     "gunicorn-gthread": GUNICORN + "gthread --threads 4",
     "gunicorn-gevent": GUNICORN + "gevent",
-    "uwsgi": "uwsgi_.py --master --processes 2 --threads 2 --die-on-term --http-socket fd://{fd} --module site_:wsgi",
+    "uwsgi": "uwsgi_.py --master --processes 2 --threads 2 --die-on-term --http-socket fd://{fd} --module site_:wsgi"
+    + (" --py-call-uwsgi-fork-hooks" if sys.version_info >= (3, 14) else ""),
 }
 
 
