@@ -222,7 +222,7 @@ def wait(coroutine: Coroutine[Any, Any, T]) -> T:
 def aside(call: Callable[[], object], then: Callable[[BaseException | None], object]) -> None:
     """Make a blocking call on another thread, and give its error, or None, to `then` on the running loop.
 
-    It is `asyncio.to_thread` at half the cost, and does not wait behind the program's own use of that.
+    Unlike `asyncio.to_thread`, it does not wait behind the program's own use of the loop's executor.
     """
     loop = asyncio.get_running_loop()
 
@@ -232,10 +232,8 @@ def aside(call: Callable[[], object], then: Callable[[BaseException | None], obj
             call()
         except BaseException as error:
             failure = error
-        try:  # noqa: SIM105
+        with suppress(RuntimeError):  # The loop is closed.
             loop.call_soon_threadsafe(then, failure)
-        except RuntimeError:  # The loop is closed.
-            pass
 
     pid = os.getpid()
     (_threads.get(pid) or _threads.setdefault(pid, _Threads())).start(run)

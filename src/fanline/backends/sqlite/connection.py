@@ -61,7 +61,7 @@ class Connection(sqlite3.Connection):
         super().__init__(path, timeout=0, isolation_level=None, check_same_thread=False)
         self._inserts: dict[str, str] = {}
         self._next_look = 0.0
-        self._wipes = self._is_staged = False
+        self._wipes = False
         try:
             self.executescript(_SET_UP)
             migrate(self, path)
@@ -86,8 +86,7 @@ class Connection(sqlite3.Connection):
         if (wipes := any(map(_wipes, steps))) != self._wipes:
             self.execute(f"PRAGMA secure_delete = {'ON' if wipes else 'FAST'}")
             self._wipes = wipes
-        self._is_staged = len(steps) > 1 or len(steps[0].rows) > 1
-        if not self._is_staged:  # One row needs no staging.
+        if _is_lone(steps):
             return f"INSERT INTO apply {self._insert(steps[0])}", steps[0].rows[0]
         runs = [
             (insert, [row for step in run for row in step.rows])
@@ -106,7 +105,7 @@ class Connection(sqlite3.Connection):
 
     def unstage(self, steps: Sequence[Step]) -> list[Any]:
         """Once that statement has run. Return the steps' results, in order."""
-        if self._is_staged:
+        if not _is_lone(steps):
             self.execute("DELETE FROM staged")
         if not any(map(_has_results, steps)):
             return []
@@ -125,3 +124,8 @@ class Connection(sqlite3.Connection):
         )
         self._inserts[step.sql] = f"({', '.join(_COLUMNS[: count + 1])}) VALUES ({kind}{', ?' * count})"
         return self._inserts[step.sql]
+
+
+def _is_lone(steps: Sequence[Step]) -> bool:
+    """One row needs no staging."""
+    return len(steps) == len(steps[0].rows) == 1

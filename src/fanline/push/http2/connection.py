@@ -23,9 +23,8 @@ PING_TICKS = 5
 MOST_STREAMS = 2000  # A server may set no limit at all.
 MOST_BODY = 16_384
 WINDOW = 1 << 24
-PIECE = (
-    4096  # Bytes parsed at a time, so that their events are freed while they are still in the CPU's cache.
-)
+PIECE = 4096
+"""Bytes parsed at a time, so that their events are freed while they are still in the CPU's cache."""
 REST_AFTER_REFUSAL = 0.1
 CONNECTION_EVENTS = frozenset({ngh2.SettingsReceived, ngh2.GoAwayReceived, ngh2.ConnectionClosed})
 
